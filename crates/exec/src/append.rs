@@ -1,20 +1,17 @@
 //! UNION ALL that runs its inputs in turn, so that many inputs do not multiply parallelism.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
-use datafusion_common::tree_node::TreeNodeRecursion;
 use datafusion_common::{Result, internal_err};
 use datafusion_execution::TaskContext;
-use datafusion_physical_expr::PhysicalExpr;
-use datafusion_physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
-use datafusion_physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, SendableRecordBatchStream,
-};
+use datafusion_physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
+use datafusion_physical_plan::{ExecutionPlan, PlanProperties, SendableRecordBatchStream};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::operator::{new_batch, output_stream, partition_count, unordered};
+use crate::operator::{
+    display_by_name, new_batch, operator_basics, output_stream, partition_count, unordered,
+};
 
 #[derive(Debug)]
 pub struct AppendExec {
@@ -50,23 +47,10 @@ impl AppendExec {
 }
 
 impl ExecutionPlan for AppendExec {
-    fn name(&self) -> &str {
-        "AppendExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
+    operator_basics!(AppendExec);
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
         self.inputs.iter().collect()
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
     }
 
     fn with_new_children(
@@ -92,17 +76,9 @@ impl ExecutionPlan for AppendExec {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         Ok(output_stream(self.schema(), metrics, batches.boxed()))
     }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
-    }
 }
 
-impl DisplayAs for AppendExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "AppendExec: partitions={}", self.turns.len())
-    }
-}
+display_by_name!(AppendExec);
 
 #[cfg(test)]
 mod tests {

@@ -5,8 +5,8 @@
 
 use std::hash::BuildHasher;
 
-use arrow::array::{Array, AsArray, BinaryViewArray};
-use arrow::buffer::ScalarBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal64Type, Decimal128Type, Float32Type,
     Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
@@ -15,6 +15,9 @@ use foldhash::fast::FixedState;
 
 /// The word of every NaN.
 pub(crate) const NAN_WORD: i64 = f64::NAN.to_bits() as i64;
+
+/// Stands for NULL in a hash; any word that is rare as a key would do.
+const NULL_WORD: u64 = 0x5851_f42d_4c95_7f2d;
 
 /// Strings up to this length lie wholly within their views, padded with zeros.
 pub(crate) const MAX_INLINE_BYTES: u32 = 12;
@@ -78,4 +81,79 @@ fn string_words(keys: &BinaryViewArray) -> ScalarBuffer<i64> {
         }
     };
     keys.views().iter().enumerate().map(word).collect()
+}
+
+/// One code for the keys of each row. Different keys may share one.
+pub(crate) fn hash_codes(keys: &[ArrayRef], rows: usize) -> Vec<u64> {
+    let mut codes = vec![0; rows];
+    for key in keys {
+        let words = words(key);
+        for (code, &word) in codes.iter_mut().zip(&words) {
+            *code = mix(*code) ^ word as u64;
+        }
+        for_each_null(key, |row| codes[row] ^= words[row] as u64 ^ NULL_WORD);
+    }
+    codes
+}
+
+pub(crate) fn for_each_null(key: &dyn Array, visit: impl FnMut(usize)) {
+    if let Some(nulls) = key.nulls().filter(|nulls| nulls.null_count() > 0) {
+        (!nulls.inner()).set_indices().for_each(visit);
+    }
+}
+
+/// A key column in the form that is quickest to compare.
+pub(crate) struct KeyColumn {
+    pub values: KeyValues,
+    nulls: Option<NullBuffer>,
+}
+
+pub(crate) enum KeyValues {
+    Words(ScalarBuffer<i64>),
+    Wide(ScalarBuffer<i128>),
+    Strings(BinaryViewArray),
+}
+
+impl KeyColumn {
+    pub fn new(key: &ArrayRef) -> Self {
+        let values = if let Some(strings) = key.as_binary_view_opt() {
+            KeyValues::Strings(strings.clone())
+        } else if let Some(decimals) = key.as_primitive_opt::<Decimal128Type>() {
+            KeyValues::Wide(decimals.values().clone())
+        } else {
+            KeyValues::Words(words(key))
+        };
+        Self { values, nulls: key.nulls().filter(|nulls| nulls.null_count() > 0).cloned() }
+    }
+
+    pub fn has_nulls(&self) -> bool {
+        self.nulls.is_some()
+    }
+
+    /// NULL is the same as NULL here: rows that must not match are kept out of the table instead.
+    #[inline]
+    pub fn same(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        let (is_null, other_is_null) = (self.is_null(row), other.is_null(other_row));
+        if is_null || other_is_null {
+            return is_null == other_is_null;
+        }
+        match (&self.values, &other.values) {
+            (KeyValues::Words(a), KeyValues::Words(b)) => a[row] == b[other_row],
+            (KeyValues::Wide(a), KeyValues::Wide(b)) => a[row] == b[other_row],
+            (KeyValues::Strings(a), KeyValues::Strings(b)) => {
+                let view = a.views()[row];
+                if view as u32 <= MAX_INLINE_BYTES {
+                    view == b.views()[other_row]
+                } else {
+                    a.value(row) == b.value(other_row)
+                }
+            }
+            _ => unreachable!("both sides of a key have one type"),
+        }
+    }
+
+    #[inline]
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
 }

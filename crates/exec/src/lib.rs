@@ -1,32 +1,41 @@
 //! The operators that DataFusion lacks or runs too slowly, and what a running query shares.
 
+mod aggregate;
 mod append;
 mod context;
 mod expand;
 #[cfg(test)]
 mod fixtures;
+mod groups;
 mod join;
 mod key_summary;
 mod key_words;
 mod metered;
 mod operator;
+mod partitions;
 mod physical_expr;
+mod rank_limit;
 mod retention;
 mod runtime_filter;
 mod shared;
 mod shared_work;
 mod sink;
+mod spill;
 mod subplan;
 mod unnest;
+mod window;
 
+pub use aggregate::{AggregateExec, AggregateSpec};
 pub use append::AppendExec;
 pub use context::{Progress, QueryContext};
 pub use expand::ExpandExec;
 pub use join::{HashJoinExec, JoinKey, JoinSpec};
 pub use metered::MeteredExec;
 pub use physical_expr::physical_expr;
+pub use rank_limit::{RankLimitExec, RankLimitSpec};
 pub use runtime_filter::{RuntimeFilter, RuntimeFilterId, RuntimeFilters};
 pub use shared::{SharedExec, SharedResult};
 pub use sink::SinkExec;
 pub use subplan::{ParentExec, SubplanExec, SubplanSpec};
 pub use unnest::{UnnestExec, UnnestSpec};
+pub use window::{Analytic, Reach, WindowExec, WindowSpec};

@@ -66,3 +66,55 @@ pub(crate) async fn timed<T>(time: Time, work: impl Future<Output = T>) -> T {
     })
     .await
 }
+
+/// The batch in pieces of at most `rows` rows.
+pub(crate) fn slices(
+    batch: &RecordBatch,
+    rows: usize,
+) -> impl Iterator<Item = RecordBatch> + use<> {
+    let (batch, all_rows) = (batch.clone(), batch.num_rows());
+    (0..all_rows).step_by(rows).map(move |start| batch.slice(start, rows.min(all_rows - start)))
+}
+
+/// The methods of `ExecutionPlan` that need only the fields `properties` and `metrics`.
+macro_rules! operator_basics {
+    ($name:ident) => {
+        fn name(&self) -> &str {
+            stringify!($name)
+        }
+
+        fn properties(&self) -> &Arc<PlanProperties> {
+            &self.properties
+        }
+
+        fn apply_expressions(
+            &self,
+            _: &mut dyn FnMut(
+                &Arc<dyn datafusion_physical_expr::PhysicalExpr>,
+            ) -> Result<datafusion_common::tree_node::TreeNodeRecursion>,
+        ) -> Result<datafusion_common::tree_node::TreeNodeRecursion> {
+            Ok(datafusion_common::tree_node::TreeNodeRecursion::Continue)
+        }
+
+        fn metrics(&self) -> Option<datafusion_physical_plan::metrics::MetricsSet> {
+            Some(self.metrics.clone_inner())
+        }
+    };
+}
+
+/// DataFusion's text of a plan is never shown, since EXPLAIN has its own.
+macro_rules! display_by_name {
+    ($name:ident) => {
+        impl datafusion_physical_plan::DisplayAs for $name {
+            fn fmt_as(
+                &self,
+                _: datafusion_physical_plan::DisplayFormatType,
+                f: &mut std::fmt::Formatter<'_>,
+            ) -> std::fmt::Result {
+                f.write_str(self.name())
+            }
+        }
+    };
+}
+
+pub(crate) use {display_by_name, operator_basics};

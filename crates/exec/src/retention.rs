@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch};
 use datafusion_common::Result;
+
+use crate::operator::new_batch;
 
 /// String buffers up to this size are cheaper to share than to copy from.
 const SMALL_BUFFER_BYTES: usize = 32 << 10;
@@ -18,6 +20,15 @@ pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
         Some(strings) => Arc::new(strings.gc()),
         None => array,
     }
+}
+
+pub(crate) fn compact_batch(batch: RecordBatch) -> Result<RecordBatch> {
+    let (schema, columns, rows) = batch.into_parts();
+    new_batch(&schema, columns.into_iter().map(compact).collect(), rows)
+}
+
+pub(crate) fn batch_bytes(batch: &RecordBatch) -> Result<usize> {
+    batch.columns().iter().map(|column| size_bytes(column)).sum()
 }
 
 /// The size of an array's own rows. Slices of one array, such as an aggregation emits, add up to

@@ -1,27 +1,25 @@
-//! A WITH clause that is computed once, kept in memory and read several times.
+//! A WITH clause that is computed once, and read several times. What memory cannot hold waits on disk.
 
-use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion_common::tree_node::TreeNodeRecursion;
 use datafusion_common::{Result, internal_err};
 use datafusion_execution::TaskContext;
-use datafusion_execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion_physical_expr::PhysicalExpr;
+use datafusion_execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion_physical_plan::coop::make_cooperative;
 use datafusion_physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricsSet,
+    BaselineMetrics, ExecutionPlanMetricsSet, Gauge, MetricBuilder, SpillMetrics,
 };
-use datafusion_physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, SendableRecordBatchStream,
-};
+use datafusion_physical_plan::{ExecutionPlan, PlanProperties, SendableRecordBatchStream};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use crate::operator::{PEAK_MEMORY, exactly, new_batch, output_stream, partition_count, unordered};
-use crate::retention::{compact, size_bytes};
+use crate::operator::{
+    PEAK_MEMORY, display_by_name, exactly, new_batch, operator_basics, output_stream,
+    partition_count, unordered,
+};
+use crate::retention::{batch_bytes, compact_batch};
 use crate::shared_work::{SharedWork, in_parallel};
+use crate::spill::{Piece, Spiller};
 
 /// The rows of a plan, which is run when the first of its readers is polled.
 #[derive(Debug)]
@@ -37,7 +35,7 @@ impl SharedResult {
 }
 
 struct Materialized {
-    batches: Vec<RecordBatch>,
+    batches: Vec<Piece>,
     _reservation: Arc<MemoryReservation>,
 }
 
@@ -45,19 +43,28 @@ async fn materialize(
     input: Arc<dyn ExecutionPlan>,
     task: Arc<TaskContext>,
     peak_memory: Gauge,
+    spills: SpillMetrics,
 ) -> Result<Materialized> {
-    let reservation = Arc::new(MemoryConsumer::new("WITH clause").register(task.memory_pool()));
+    let consumer = MemoryConsumer::new("WITH clause").with_can_spill(true);
+    let reservation = Arc::new(consumer.register(task.memory_pool()));
+    // Once it is held nothing can make it spill, so it leaves most of the budget to its readers.
+    let max_bytes = match task.memory_pool().memory_limit() {
+        MemoryLimit::Finite(bytes) => bytes / 4,
+        _ => usize::MAX,
+    };
     let mut jobs = Vec::new();
     for partition in 0..partition_count(&input) {
         let (reservation, peak_memory) = (Arc::clone(&reservation), peak_memory.clone());
         let batches = make_cooperative(input.execute(partition, Arc::clone(&task))?);
+        let mut spiller = Spiller::new(task.runtime_env(), spills.clone());
         let kept = batches.map(move |batch| {
-            let (schema, columns, rows) = batch?.into_parts();
-            let columns: Vec<_> = columns.into_iter().map(compact).collect();
-            let bytes = columns.iter().map(|column| size_bytes(column)).sum::<Result<usize>>()?;
-            reservation.try_grow(size_of::<RecordBatch>() + bytes)?;
+            let batch = compact_batch(batch?)?;
+            let bytes = size_of::<Piece>() + batch_bytes(&batch)?;
+            if reservation.size() + bytes > max_bytes || reservation.try_grow(bytes).is_err() {
+                return spiller.spill(&batch);
+            }
             peak_memory.set_max(reservation.size());
-            new_batch(&schema, columns, rows)
+            Ok(Piece::Held(batch))
         });
         jobs.push(kept.try_collect::<Vec<_>>().boxed());
     }
@@ -92,23 +99,10 @@ impl SharedExec {
 }
 
 impl ExecutionPlan for SharedExec {
-    fn name(&self) -> &str {
-        "SharedExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
+    operator_basics!(SharedExec);
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
         Vec::new()
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
     }
 
     fn with_new_children(
@@ -129,13 +123,15 @@ impl ExecutionPlan for SharedExec {
         let (schema, projection) = (self.schema(), self.projection.clone());
         let partitions = self.properties.partitioning.partition_count();
         let peak_memory = MetricBuilder::new(&self.metrics).gauge(PEAK_MEMORY, partition);
+        let spills = SpillMetrics::new(&self.metrics, partition);
         let start = async move {
-            let rows =
-                claim.result(&task, |task| materialize(input, task, peak_memory).boxed()).await?;
+            let rows = claim
+                .result(&task, |task| materialize(input, task, peak_memory, spills).boxed())
+                .await?;
             let indices = (partition..rows.batches.len()).step_by(partitions);
             Result::<_>::Ok(stream::iter(indices).map(move |index| {
                 let _held_until_the_end = &claim;
-                let batch = &rows.batches[index];
+                let batch = rows.batches[index].load()?;
                 let columns = projection.iter().map(|&column| Arc::clone(batch.column(column)));
                 new_batch(&schema, columns.collect(), batch.num_rows())
             }))
@@ -144,17 +140,9 @@ impl ExecutionPlan for SharedExec {
         let batches = stream::once(start).try_flatten().boxed();
         Ok(make_cooperative(output_stream(self.schema(), metrics, batches)))
     }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
-    }
 }
 
-impl DisplayAs for SharedExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SharedExec: projection={:?}", self.projection)
-    }
-}
+display_by_name!(SharedExec);
 
 #[cfg(test)]
 mod tests {
@@ -189,12 +177,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn rows_that_do_not_fit_fail_every_reader() {
+    async fn rows_that_do_not_fit_wait_on_disk() {
         let shared = SharedResult::new(Source::numbers(0, &[&[1; 100]]));
         let query = Query::with_memory(8, 500);
         for reader in [reader(&shared, 1, 1), reader(&shared, 1, 1)] {
-            let error = query.start(&reader, 0).next().await.unwrap().unwrap_err();
-            assert!(error.to_string().contains("Resources exhausted"), "{error}");
+            assert_eq!(integers(query.start(&reader, 0)).await, [[1]; 100]);
         }
     }
 }

@@ -1,8 +1,14 @@
 //! Tests every value of a slice, and packs the answers into bits.
 
 use arrow::buffer::BooleanBuffer;
+use nyala_simd::widest;
 
 const WORD_BITS: usize = 64;
+
+/// The positions of the set bits.
+pub fn set_positions(bits: &BooleanBuffer) -> Vec<u32> {
+    nyala_simd::set_positions(bits.bit_chunks().iter_padded(), bits.count_set_bits())
+}
 
 /// One bit for each value: whether it passes `test`.
 #[inline]
@@ -29,14 +35,21 @@ pub(crate) fn test_pairs<T: Copy>(
 fn test_zipped<T: Copy>(left: &[T], right: &[T], test: impl Fn(T, T) -> bool) -> BooleanBuffer {
     let (left_chunks, left_rest) = left.as_chunks::<WORD_BITS>();
     let (right_chunks, right_rest) = right.as_chunks::<WORD_BITS>();
-    let whole = left_chunks.iter().zip(right_chunks);
-    let words = whole.map(|(a, b)| pack(a.iter().zip(b).map(|(a, b)| test(*a, *b))));
     let last = pack(left_rest.iter().zip(right_rest).map(|(a, b)| test(*a, *b)));
-    BooleanBuffer::new(words.chain([last]).collect::<Vec<_>>().into(), 0, left.len())
+    let mut words = vec![last; left_chunks.len() + 1];
+    widest(
+        #[inline(always)]
+        || {
+            for (word, (a, b)) in words.iter_mut().zip(left_chunks.iter().zip(right_chunks)) {
+                *word = pack(a.iter().zip(b).map(|(a, b)| test(*a, *b)));
+            }
+        },
+    );
+    BooleanBuffer::new(words.into(), 0, left.len())
 }
 
 /// Stores answers as bytes first: compilers vectorize that loop, but not one that shifts bits.
-#[inline]
+#[inline(always)]
 fn pack(answers: impl Iterator<Item = bool>) -> u64 {
     /// Multiplying by this gathers the low bits of eight bytes in the highest byte.
     const GATHER: u64 = 0x0102_0408_1020_4080;

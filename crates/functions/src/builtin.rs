@@ -1,8 +1,9 @@
 //! One entry in a table of built-ins.
 
-use datafusion_expr::{AggregateUDF, WindowUDF};
+use datafusion_expr::WindowUDF;
 use nyala_types::{Type, Value};
 
+use crate::aggregate::Aggregate;
 use crate::{Argument, Context, FunctionKind, Kernel, Result, Signature};
 
 /// A function: its names, its types, its line in the manual, and how to compute it.
@@ -22,7 +23,7 @@ pub struct Builtin {
 #[derive(Clone, Copy, Debug)]
 pub enum Implementation {
     Scalar(fn(&Call) -> Result<Kernel>),
-    Aggregate(fn(&Signature) -> Result<AggregateUDF>),
+    Aggregate(fn(&Signature) -> Aggregate),
     Analytic(fn(&Signature) -> Result<WindowUDF>),
 }
 
@@ -53,7 +54,7 @@ impl Builtin {
         names: &'static [&'static str],
         overloads: &'static str,
         manual: &'static str,
-        make: fn(&Signature) -> Result<AggregateUDF>,
+        make: fn(&Signature) -> Aggregate,
     ) -> Self {
         Self::new(names, overloads, manual, Implementation::Aggregate(make))
     }

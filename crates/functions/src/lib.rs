@@ -16,6 +16,7 @@ mod context;
 mod decimal;
 mod error;
 mod float_text;
+mod gather;
 mod hash;
 mod listing;
 mod manual;
@@ -37,15 +38,19 @@ mod testing;
 mod time;
 mod vector;
 
-pub use aggregate::{aggregate_udf, distinct_in_sketches};
+pub use aggregate::{
+    Running, TwoSteps, aggregate_udf, distinct_in_sketches, grouped_accumulator, running_aggregate,
+    two_steps,
+};
 pub use analytic::window_udf;
 pub use arithmetic::retype_as_decimal_v1;
-pub use bitmap::test_each;
+pub use bitmap::{set_positions, test_each};
 pub use builtin::{Builtin, Call, Implementation, TypingRule};
 pub use cast::{cast_can_fail, cast_kernel};
 pub use compare::{Comparison, compare_kernel};
 pub use context::Context;
 pub use error::{Error, Result};
+pub use gather::gather;
 pub use listing::{ListedFunction, listing};
 pub use manual::manual;
 pub use mapping::{Bytes, Fixed, Input, MAX_STRING_BYTES, Output, nulls_of};

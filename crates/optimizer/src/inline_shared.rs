@@ -6,12 +6,40 @@ use std::collections::HashMap;
 use nyala_expr::{ColumnId, Expr};
 use nyala_plan::{Operator, Plan, QueryPlan};
 
+use crate::estimate::Estimator;
+use crate::join_order::order_joins;
+
 /// Keeps a chain of clauses that each read the one before twice from doubling at every step.
 const MAX_COPIED_OPERATORS: usize = 32;
 /// Later passes recurse over plans, so a long chain of clauses is cut into pieces.
 const MAX_INLINED_DEPTH: usize = 1000;
 
 pub(crate) fn inline_shared(query: &mut QueryPlan) {
+    inline_where(query, |plan, uses| uses == 1 || is_cheap(plan));
+}
+
+pub(crate) fn inline_single_uses(query: &mut QueryPlan) {
+    inline_where(query, |_, uses| uses == 1);
+}
+
+/// Once there are statistics: joins that give more rows than they read cost less to repeat than to
+/// hold, and each copy can then be narrowed by its reader's runtime filters.
+pub(crate) fn inline_expanding_joins(query: &mut QueryPlan) {
+    let expands = |plan: &Plan| {
+        let (mut plan, mut rows_read) = (plan.clone(), 0.0);
+        order_joins(&mut plan, &mut Estimator::default());
+        plan.walk(&mut |plan| {
+            rows_read += if plan.inputs.is_empty() { plan.estimated_rows } else { 0.0 }
+        });
+        plan.estimated_rows > rows_read
+    };
+    let is_other =
+        |plan: &Plan| matches!(plan.operator, Operator::Shared { .. }) || holds_rows(plan);
+    inline_where(query, |plan, _| is_small(plan) && !plan.any(&is_other) && expands(plan));
+}
+
+/// `is_inlined` is given each shared plan with the number of its readers.
+fn inline_where(query: &mut QueryPlan, is_inlined: impl Fn(&Plan, usize) -> bool) {
     let mut uses = vec![0; query.shared.len()];
     for plan in query.plans_mut() {
         plan.walk(&mut |plan| {
@@ -44,7 +72,7 @@ pub(crate) fn inline_shared(query: &mut QueryPlan) {
             *reader = copy.compute(repeats);
         });
         if let Some(&uses) = uses.get(definitions.len()) {
-            let is_inlined = (uses == 1 || is_cheap(plan)) && plan.depth() <= MAX_INLINED_DEPTH;
+            let is_inlined = is_inlined(plan, uses) && plan.depth() <= MAX_INLINED_DEPTH;
             definitions.push(is_inlined.then(|| std::mem::take(plan)));
         }
     }
@@ -52,12 +80,21 @@ pub(crate) fn inline_shared(query: &mut QueryPlan) {
 
 /// Whether the plan does little more than read rows.
 fn is_cheap(plan: &Plan) -> bool {
+    is_small(plan)
+        && !plan.any(&|plan| matches!(plan.operator, Operator::Join(_)) || holds_rows(plan))
+}
+
+/// Whether it is small enough to copy, and every copy would give the same rows.
+fn is_small(plan: &Plan) -> bool {
     let mut operators = 0;
     plan.walk(&mut |_| operators += 1);
-    let is_costly = |plan: &Plan| {
-        use Operator::{Aggregate, Join, Limit, Window};
-        matches!(plan.operator, Join(_) | Aggregate { .. } | Window(_) | Limit { .. })
-            || plan.operator.exprs().iter().any(|expr| expr.is_volatile())
-    };
-    operators <= MAX_COPIED_OPERATORS && !plan.any(&is_costly)
+    let is_volatile = |plan: &Plan| plan.operator.exprs().iter().any(|expr| expr.is_volatile());
+    operators <= MAX_COPIED_OPERATORS && !plan.any(&is_volatile)
+}
+
+fn holds_rows(plan: &Plan) -> bool {
+    matches!(
+        plan.operator,
+        Operator::Aggregate { .. } | Operator::Window(_) | Operator::Limit { .. }
+    )
 }

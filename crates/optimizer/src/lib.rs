@@ -4,6 +4,8 @@
 //! predicates that choose its partitions. The caller then lists those partitions' files and gives
 //! each scan its statistics, and [`arrange`] makes the choices that depend on them.
 
+mod aggregate_early;
+mod cascade_rollup;
 mod decorrelate;
 mod drop_empty;
 mod estimate;
@@ -12,7 +14,9 @@ mod implication;
 mod infer_predicates;
 mod inline_shared;
 mod join_order;
+mod limit_ranks;
 mod limit_windows;
+mod outer_to_anti;
 mod outer_to_inner;
 mod prune_columns;
 mod prune_fields;
@@ -20,6 +24,7 @@ mod prune_partitions;
 mod push_filters;
 mod remove_unused_joins;
 mod runtime_filters;
+mod share_repeats;
 mod simplify;
 mod split_distinct;
 
@@ -53,12 +58,16 @@ pub fn rewrite(
     inline_shared::inline_shared(query);
     decorrelate::decorrelate(query)?;
     if settings.plan_rewrites {
+        cascade_rollup::cascade_rollups(query);
         reduce_rows(query, &simplifier);
     } else {
         query.plans_mut().for_each(|plan| plan.walk_up_mut(&mut pin_join));
     }
     prune_columns::prune_columns(query);
     split_distinct::split_distinct(query);
+    if settings.plan_rewrites {
+        share_repeats::share_repeats(query);
+    }
     prune_fields::prune_fields(query);
     Ok(())
 }
@@ -76,6 +85,7 @@ fn reduce_rows(query: &mut QueryPlan, simplifier: &Simplifier<'_>) {
     prune_columns::prune_columns(query);
     remove_unused_joins::remove_unused_joins(query);
     query.plans_mut().for_each(limit_windows::limit_windows);
+    query.plans_mut().for_each(limit_ranks::limit_ranks);
 }
 
 fn pin_join(plan: &mut Plan) {
@@ -88,12 +98,18 @@ fn pin_join(plan: &mut Plan) {
 /// operator's rows.
 pub fn arrange(query: &mut QueryPlan, settings: Settings) {
     prune_columns::prune_columns(query);
+    if settings.plan_rewrites {
+        inline_shared::inline_expanding_joins(query);
+    }
     let mut estimator = estimate::Estimator::default();
-    for plan in &mut query.shared {
+    for plan in query.shared.iter_mut().chain([&mut query.root]) {
         join_order::order_joins(plan, &mut estimator);
+        if settings.plan_rewrites {
+            aggregate_early::aggregate_early(plan, &mut estimator, &mut query.columns);
+        }
         estimator.shared_rows.push(plan.estimated_rows);
     }
-    join_order::order_joins(&mut query.root, &mut estimator);
+    prune_columns::prune_columns(query);
     if settings.runtime_filters {
         runtime_filters::place_runtime_filters(query);
     }

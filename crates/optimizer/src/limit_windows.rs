@@ -37,8 +37,12 @@ fn row_order(window: &Window) -> Vec<SortKey> {
 }
 
 fn looks_only_back(call: &WindowCall) -> bool {
+    !call.frame.peers && ends_by_its_peers(call)
+}
+
+/// Whether a row's result depends on no row that sorts after it.
+pub(crate) fn ends_by_its_peers(call: &WindowCall) -> bool {
     // These have the frame of `row_number`, but look beyond it.
     !matches!(&*call.function.name, "lead" | "ntile" | "percent_rank" | "cume_dist")
-        && !call.frame.peers
         && matches!(call.frame.end, Some(Value::Int(..=0)))
 }

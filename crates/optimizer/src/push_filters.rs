@@ -1,14 +1,16 @@
 //! Moves every predicate as far down as it can go. On the way, predicates turn outer joins into
 //! inner ones and subqueries into semi and anti joins, and carry over through join keys.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use nyala_expr::{Column, ColumnId, Expr, JoinKind, Op};
 
-use nyala_plan::{ColumnSet, Join, Operator, Plan, QueryPlan, substituted};
+use nyala_plan::{ColumnSet, Columns, Join, Operator, Plan, QueryPlan, substituted};
 
 use crate::implication::{implied_for, reads_any, reads_only, rejects_nulls};
 use crate::infer_predicates::carried_over;
+use crate::outer_to_anti::outer_to_anti;
 use crate::outer_to_inner::narrowed_kind;
 use crate::simplify::Simplifier;
 
@@ -16,7 +18,7 @@ use crate::simplify::Simplifier;
 const MAX_GROWN_SIZE: usize = 500;
 
 pub(crate) fn push_filters(query: &mut QueryPlan, simplifier: &Simplifier<'_>) {
-    let pusher = Pusher { simplifier };
+    let pusher = Pusher { simplifier, names: &RefCell::new(&mut query.columns) };
     // For each shared plan, what each of its readers requires.
     let mut required = vec![Vec::new(); query.shared.len()];
     query.root = pusher.push(std::mem::take(&mut query.root), Demands::default());
@@ -54,11 +56,12 @@ struct Demands {
     not_null: ColumnSet,
 }
 
-struct Pusher<'a> {
+struct Pusher<'a, 'n> {
     simplifier: &'a Simplifier<'a>,
+    names: &'a RefCell<&'n mut Columns>,
 }
 
-impl Pusher<'_> {
+impl Pusher<'_, '_> {
     fn push(&self, mut plan: Plan, mut demands: Demands) -> Plan {
         let stuck = match &mut plan.operator {
             Operator::Scan(scan) => {
@@ -151,6 +154,10 @@ impl Pusher<'_> {
         let sides = [plan.inputs[0].column_set(), plan.inputs[1].column_set()];
         let known_mark = resolve_mark(join, &mut demands.terms);
         join.kind = narrowed_kind(join.kind, &sides, &demands.terms, &demands.not_null);
+        if outer_to_anti(&mut plan, &mut demands.terms, &mut self.names.borrow_mut()) {
+            return self.push(plan, demands);
+        }
+        let Operator::Join(join) = &mut plan.operator else { return plan };
 
         // A filter above may move to a side whose rows reach it as they are, and a join condition
         // to a side whose unmatched rows are dropped.

@@ -15,6 +15,7 @@ use crate::implication::{equated_columns, is_null_with, reads_only};
 const MAX_BUILD_ROWS: f64 = 30e6;
 /// A filter is made if it is expected to let through less than this share of the keys.
 const MAX_PASSING_SHARE: f64 = 0.8;
+const CHEAP_BUILD_SHARE: f64 = 0.1;
 
 /// The keys worth a filter. Asked as each join is made, while the estimates describe its inputs.
 pub(crate) fn candidates(join: &Join, inputs: &[Plan], estimator: &Estimator) -> Vec<FilterSource> {
@@ -29,7 +30,10 @@ pub(crate) fn candidates(join: &Join, inputs: &[Plan], estimator: &Estimator) ->
         .filter(|key| {
             let build_keys = estimator.of(key.right, build.estimated_rows);
             let probe_domain = estimator.of(key.left, probe.estimated_rows).domain;
-            build_keys.distinct < MAX_PASSING_SHARE * probe_domain
+            // Against a large probe side, even a filter that may not help costs next to nothing.
+            let is_cheap = build.estimated_rows < probe.estimated_rows * CHEAP_BUILD_SHARE;
+            let domain = if is_cheap { probe_domain.max(build_keys.domain) } else { probe_domain };
+            build_keys.distinct < MAX_PASSING_SHARE * domain
         })
         .map(|key| FilterSource { id: None, probe: key.left.clone(), build: key.right.clone() })
         .collect()

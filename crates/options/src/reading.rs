@@ -14,6 +14,8 @@ pub struct ReadOptions {
     pub array_resolution: ArrayResolution,
     /// Takes the INT96 timestamps of parquet-mr as UTC.
     pub convert_legacy_timestamps: bool,
+    pub ignores_bloom_filters: bool,
+    pub ignores_page_indexes: bool,
 }
 
 impl QueryOptions {
@@ -24,6 +26,8 @@ impl QueryOptions {
             by_name: self.parquet_fallback_schema_resolution == SchemaResolution::Name,
             array_resolution: self.parquet_array_resolution,
             convert_legacy_timestamps: self.convert_legacy_hive_parquet_utc_timestamps,
+            ignores_bloom_filters: !self.parquet_bloom_filtering,
+            ignores_page_indexes: !self.parquet_read_page_index,
         }
     }
 }

@@ -86,10 +86,14 @@ options! {
     NOW_STRING(Advanced) now_string: Option<NaiveDateTime> = None, values::time;
     /// The layout taken for a Parquet list that fits two: THREE_LEVEL, TWO_LEVEL or TWO_LEVEL_THEN_THREE_LEVEL.
     PARQUET_ARRAY_RESOLUTION(Regular) parquet_array_resolution: ArrayResolution = ArrayResolution::ThreeLevel, ArrayResolution::parse;
+    /// Scans skip the row groups whose Bloom filters lack the values that they look for.
+    PARQUET_BLOOM_FILTERING(Advanced) parquet_bloom_filtering: bool = true, values::boolean;
     /// How a table's columns are matched with those of a Parquet file: by POSITION or by NAME.
     PARQUET_FALLBACK_SCHEMA_RESOLUTION(Regular) parquet_fallback_schema_resolution: SchemaResolution = SchemaResolution::Position, values::schema_resolution;
     /// Size at which a writer starts a new file, such as `256m`. 0 leaves the choice to nyala.
     PARQUET_FILE_SIZE(Advanced) parquet_file_size: u64 = 0, values::bytes;
+    /// Scans skip the pages whose bounds, in a file's page index, rule out their rows.
+    PARQUET_READ_PAGE_INDEX(Advanced) parquet_read_page_index: bool = true, values::boolean;
     /// Seconds without a call about a query after which the server cancels it. 0 is never.
     QUERY_TIMEOUT_S(Regular) query_timeout_s: u32 = 0, values::integer::<_, { u32::MAX }>;
     /// Whether joins pass filters on their keys down to scans: OFF, LOCAL or GLOBAL.

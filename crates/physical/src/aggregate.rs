@@ -1,12 +1,13 @@
-//! Aggregation: each stream first reduces its own rows, then the partial groups are merged.
+//! Aggregation.
 
 use std::sync::Arc;
 
 use datafusion_common::Result;
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::aggregate::AggregateExprBuilder;
-use datafusion_physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use datafusion_physical_plan::aggregates::{self, AggregateMode, PhysicalGroupBy};
 use itertools::Itertools;
+use nyala_exec::{AggregateExec, AggregateSpec};
 use nyala_expr::{Column, Expr, schema_of};
 use nyala_functions::aggregate_udf;
 use nyala_plan::{AggregateCall, ColumnSet, Plan};
@@ -26,59 +27,60 @@ impl Lowering<'_> {
         calls: &[AggregateCall],
     ) -> Result<Step> {
         let input = self.input(plan, &ColumnSet::new())?;
-        let columns: Vec<_> =
-            keys.iter().cloned().chain(calls.iter().map(AggregateCall::column)).collect();
-        let schema = schema_of(&columns);
-        let mut names = schema.fields().iter().map(|field| field.name().clone());
-        let groups =
-            keys.iter().zip(names.by_ref()).map(|(key, name)| Ok((self.key(key, &input)?, name)));
-        let groups = PhysicalGroupBy::new_single(groups.collect::<Result<_>>()?);
+        if keys.is_empty() {
+            return self.aggregate_all(input, calls);
+        }
+        let with_column =
+            |call: &AggregateCall| (call.column(), call.function.clone(), call.args.clone());
+        let spec = AggregateSpec {
+            input_columns: input.columns.clone(),
+            keys: keys.to_vec(),
+            calls: calls.iter().map(with_column).collect(),
+            expected_rows: plan.inputs[0].estimated_rows as usize,
+            expected_groups: plan.estimated_rows as usize,
+        };
+        let exec = AggregateExec::new(Arc::clone(&input.exec), spec);
+        let mut step = self.step("AGGREGATE", exec, plan.columns(), vec![input.node]);
+        step.distributed_by = keys.iter().map(|key| key.id).collect();
+        step.node.detail = "FINALIZE".to_owned();
+        step.node.lines.extend(self.line("output", calls.iter().map(as_written)));
+        step.node.lines.extend(self.line("group by", keys.iter().map(Column::expr)));
+        Ok(step)
+    }
+
+    /// Without keys, each stream reduces its rows to one, and those are merged.
+    fn aggregate_all(&mut self, input: Step, calls: &[AggregateCall]) -> Result<Step> {
+        let columns: Vec<_> = calls.iter().map(AggregateCall::column).collect();
         let input_schema = input.exec.schema();
         let mut functions = Vec::with_capacity(calls.len());
-        for (call, name) in calls.iter().zip(names) {
-            let builder = AggregateExprBuilder::new(
-                aggregate_udf(&call.function)?,
-                self.aggregate_args(&call.args, &input)?,
-            );
-            functions
-                .push(Arc::new(builder.schema(Arc::clone(&input_schema)).alias(name).build()?));
+        for (call, field) in calls.iter().zip(schema_of(&columns).fields()) {
+            let args = self.aggregate_args(&call.args, &input)?;
+            let builder = AggregateExprBuilder::new(aggregate_udf(&call.function)?, args);
+            functions.push(Arc::new(
+                builder.schema(Arc::clone(&input_schema)).alias(field.name()).build()?,
+            ));
         }
-
-        let phase =
-            |lowering: &mut Self, mode, groups: PhysicalGroupBy, input: Step, detail: &str| {
-                let unfiltered = vec![None; functions.len()];
-                let exec = AggregateExec::try_new(
-                    mode,
-                    groups,
-                    functions.clone(),
-                    unfiltered,
-                    Arc::clone(&input.exec),
-                    Arc::clone(&input_schema),
-                )?;
-                let mut step = Step {
-                    columns: columns.clone(),
-                    ..lowering.step_over("AGGREGATE", exec, input)
-                };
-                step.node.detail = detail.to_owned();
-                step.node.estimated_rows = plan.estimated_rows;
-                step.node.lines.extend(lowering.line("output", calls.iter().map(as_written)));
-                step.node.lines.extend(lowering.line("group by", keys.iter().map(Column::expr)));
-                Result::<Step>::Ok(step)
-            };
-        if input.keeps_together(keys) {
-            let mode = if input.streams() == 1 {
-                AggregateMode::Single
-            } else {
-                AggregateMode::SinglePartitioned
-            };
-            return phase(self, mode, groups, input, "FINALIZE");
+        let phase = |lowering: &mut Self, mode, input: Step, detail: &str| {
+            let exec = aggregates::AggregateExec::try_new(
+                mode,
+                PhysicalGroupBy::new_single(Vec::new()),
+                functions.clone(),
+                vec![None; functions.len()],
+                input.exec,
+                Arc::clone(&input_schema),
+            )?;
+            let mut step = lowering.step("AGGREGATE", exec, columns.clone(), vec![input.node]);
+            step.node.detail = detail.to_owned();
+            step.node.estimated_rows = 1.0;
+            step.node.lines.extend(lowering.line("output", calls.iter().map(as_written)));
+            Result::<Step>::Ok(step)
+        };
+        if input.streams() == 1 {
+            return phase(self, AggregateMode::Single, input, "FINALIZE");
         }
-        let merged_groups = groups.as_final();
-        let partial = phase(self, AggregateMode::Partial, groups, input, "PARTIAL")?;
-        let exchanged = self.distribute_by(partial, keys)?;
-        let mode =
-            if keys.is_empty() { AggregateMode::Final } else { AggregateMode::FinalPartitioned };
-        phase(self, mode, merged_groups, exchanged, "FINALIZE")
+        let partial = phase(self, AggregateMode::Partial, input, "PARTIAL")?;
+        let gathered = self.gather(partial);
+        phase(self, AggregateMode::Final, gathered, "FINALIZE")
     }
 
     /// DataFusion learns a batch's size from the arguments, so `count(*)` is given one.

@@ -91,6 +91,7 @@ impl Lowering<'_> {
             build_columns: build.columns,
             output: output.clone(),
             runtime_filters,
+            lends_strings: self.reader_copies_strings,
         };
         let exec = HashJoinExec::new(Arc::clone(&probe.exec), Arc::clone(&build.exec), spec)?;
         let mut step = self.step(label, exec, output, vec![probe.node, build.node]);

@@ -81,6 +81,21 @@ pub fn lower_write(
     Ok(PhysicalPlan { fields, exec, root, warnings })
 }
 
+/// A column to sort or distribute by. Arrow tells floats apart by their bits, so the two zeros
+/// become one, and every NaN becomes the one that sorts first, as in Impala.
+fn canonical_key(column: &Column) -> Expr {
+    if !column.ty.is_floating_point() {
+        return column.expr();
+    }
+    let number = |value| Expr::literal(Value::Float(value), column.ty.clone());
+    let is = |comparison, other| Expr::compare(comparison, column.expr(), other);
+    let branches = vec![
+        (is(Comparison::Equal, number(0.0)), number(0.0)),
+        (is(Comparison::NotEqual, column.expr()), number(-f64::NAN)),
+    ];
+    Expr::case(branches, column.expr())
+}
+
 /// A part of a plan, lowered.
 struct Step {
     exec: Arc<dyn ExecutionPlan>,
@@ -109,18 +124,34 @@ struct Lowering<'a> {
     names: &'a Columns,
     shared: Vec<source::SharedPlan>,
     node_count: u32,
+    /// Whether what reads the operator being lowered keeps only copies of its strings.
+    reader_copies_strings: bool,
 }
 
 impl<'a> Lowering<'a> {
     fn new(query: &'a QueryPlan, environment: &'a Environment<'a>) -> Result<Self> {
-        let mut lowering =
-            Self { environment, names: &query.columns, shared: Vec::new(), node_count: 0 };
+        let mut lowering = Self {
+            environment,
+            names: &query.columns,
+            shared: Vec::new(),
+            node_count: 0,
+            reader_copies_strings: false,
+        };
         lowering.lower_shared(query)?;
         Ok(lowering)
     }
 
     /// The step has every column of the plan's that is in `needed`, and perhaps others.
     fn lower(&mut self, plan: &Plan, needed: ColumnSet) -> Result<Step> {
+        let reader_copies_strings = self.reader_copies_strings;
+        match &plan.operator {
+            Operator::Aggregate { keys, .. } => self.reader_copies_strings = !keys.is_empty(),
+            Operator::Join(_)
+            | Operator::Filter(_)
+            | Operator::Compute(_)
+            | Operator::Union { .. } => {}
+            _ => self.reader_copies_strings = false,
+        }
         let mut step = match &plan.operator {
             Operator::Scan(scan) => self.scan(scan, &needed, None),
             Operator::Values { columns, rows } => self.values(columns, rows),
@@ -140,6 +171,7 @@ impl<'a> Lowering<'a> {
             Operator::Sort(keys) => self.sort(plan, keys, None, &needed),
             Operator::Limit { offset, count } => self.limit(plan, *offset, *count, needed),
         }?;
+        self.reader_copies_strings = reader_copies_strings;
         step.node.estimated_rows = plan.estimated_rows;
         Ok(step)
     }
@@ -184,19 +216,8 @@ impl<'a> Lowering<'a> {
         nyala_exec::physical_expr(expr, &layout, self.environment.functions)
     }
 
-    /// A column to group, sort or distribute by. Arrow tells floats apart by their bits, so the two
-    /// zeros become one, and every NaN becomes the one that sorts first, as in Impala.
     fn key(&self, column: &Column, input: &Step) -> Result<Arc<dyn PhysicalExpr>> {
-        if !column.ty.is_floating_point() {
-            return self.expr(&column.expr(), input);
-        }
-        let number = |value| Expr::literal(Value::Float(value), column.ty.clone());
-        let is = |comparison, other| Expr::compare(comparison, column.expr(), other);
-        let branches = vec![
-            (is(Comparison::Equal, number(0.0)), number(0.0)),
-            (is(Comparison::NotEqual, column.expr()), number(-f64::NAN)),
-        ];
-        self.expr(&Expr::case(branches, column.expr()), input)
+        self.expr(&canonical_key(column), input)
     }
 
     /// A line of EXPLAIN, unless there is nothing to list.

@@ -9,12 +9,13 @@ use datafusion_physical_plan::windows::{
     BoundedWindowAggExec, WindowAggExec, WindowExpr, create_window_expr,
 };
 use itertools::Itertools;
+use nyala_exec::{Analytic, RankLimitExec, RankLimitSpec, Reach, WindowExec, WindowSpec};
 use nyala_expr::{Column, schema_of};
-use nyala_functions::{FunctionKind, aggregate_udf, kind_of, window_udf};
+use nyala_functions::{FunctionKind, aggregate_udf, kind_of, running_aggregate, window_udf};
 use nyala_plan::{ColumnSet, Frame, Plan, SortKey, Window, WindowCall};
 use nyala_types::{Type, Value};
 
-use crate::{Lowering, Step};
+use crate::{Lowering, Step, canonical_key};
 
 impl Lowering<'_> {
     pub(crate) fn window(
@@ -26,6 +27,7 @@ impl Lowering<'_> {
         let input = self.input(plan, needed)?;
         let input = self.narrow(input, &(needed | &plan.operator.read_columns()))?;
         let keys: Vec<_> = window.partition_by.iter().unique().cloned().collect();
+        let input = self.limit_ranks(input, window);
         let order =
             keys.iter().cloned().map(SortKey::ascending).chain(window.order_by.iter().cloned());
         let order: Vec<_> = order.collect();
@@ -37,10 +39,64 @@ impl Lowering<'_> {
         };
 
         let added: Vec<_> = window.calls.iter().map(WindowCall::column).collect();
+        let batched = window.calls.iter().map(|call| Some((call.column(), in_batches(call)?)));
+        let mut step = match batched.collect() {
+            Some(calls) => {
+                let spec = WindowSpec {
+                    input_columns: input.columns.clone(),
+                    partition_by: keys.iter().map(canonical_key).collect(),
+                    order_by: window
+                        .order_by
+                        .iter()
+                        .map(|key| canonical_key(&key.column))
+                        .collect(),
+                    calls,
+                };
+                self.step_over("ANALYTIC", WindowExec::new(Arc::clone(&input.exec), spec), input)
+            }
+            None => self.row_by_row(input, window, &keys, &added)?,
+        };
+        let lines = &mut step.node.lines;
+        lines.extend(self.line("functions", added.iter().map(Column::expr)));
+        lines.extend(self.line("partition by", keys.iter().map(Column::expr)));
+        if !window.order_by.is_empty() {
+            lines.push(format!("order by: {}", self.describe_order(&window.order_by)));
+        }
+        step.columns.extend(added);
+        Ok(step)
+    }
+
+    fn limit_ranks(&mut self, input: Step, window: &Window) -> Step {
+        let Some((limit, first)) = window.rank_limit.zip(window.order_by.first()) else {
+            return input;
+        };
+        let spec = RankLimitSpec {
+            input_columns: input.columns.clone(),
+            partition_by: window.partition_by.clone(),
+            key: first.column.clone(),
+            descending: first.descending,
+            nulls_first: first.nulls_first,
+            limit: limit.rank,
+            is_dense: limit.is_dense,
+        };
+        let mut step =
+            self.step_over("TOP-N", RankLimitExec::new(Arc::clone(&input.exec), spec), input);
+        step.node.detail = format!("PER-PARTITION LIMIT={}", limit.rank);
+        step
+    }
+
+    /// DataFusion's operators, which compute any function over any frame.
+    fn row_by_row(
+        &mut self,
+        input: Step,
+        window: &Window,
+        keys: &[Column],
+        added: &[Column],
+    ) -> Result<Step> {
         let partition_by: Vec<_> = keys.iter().map(|key| self.key(key, &input)).try_collect()?;
         let order_by = self.sort_exprs(&window.order_by, &input)?;
         let mut exprs = Vec::with_capacity(added.len());
-        for (call, field) in window.calls.iter().zip(schema_of(&added).fields()) {
+        for (call, field) in window.calls.iter().zip(schema_of(added).fields()) {
             let (function, args) = if kind_of(&call.function.name) == Some(FunctionKind::Aggregate)
             {
                 let function =
@@ -65,22 +121,29 @@ impl Lowering<'_> {
         }
 
         let (source, is_parallel) = (Arc::clone(&input.exec), !keys.is_empty());
-        let mut step = if exprs.iter().all(can_stream) {
+        Ok(if exprs.iter().all(can_stream) {
             let exec =
                 BoundedWindowAggExec::try_new(exprs, source, InputOrderMode::Sorted, is_parallel)?;
             self.step_over("ANALYTIC", exec, input)
         } else {
             self.step_over("ANALYTIC", WindowAggExec::try_new(exprs, source, is_parallel)?, input)
-        };
-        let lines = &mut step.node.lines;
-        lines.extend(self.line("functions", added.iter().map(Column::expr)));
-        lines.extend(self.line("partition by", keys.iter().map(Column::expr)));
-        if !window.order_by.is_empty() {
-            lines.push(format!("order by: {}", self.describe_order(&window.order_by)));
-        }
-        step.columns.extend(added);
-        Ok(step)
+        })
     }
+}
+
+/// The call as one that [`WindowExec`] computes, if it is one.
+fn in_batches(call: &WindowCall) -> Option<Analytic> {
+    let reach = match (&*call.function.name, &call.frame) {
+        ("row_number", _) => return Some(Analytic::RowNumber),
+        ("rank", _) => return Some(Analytic::Rank),
+        ("dense_rank", _) => return Some(Analytic::DenseRank),
+        (_, Frame { start: None, end: None, .. }) => Reach::Partition,
+        (_, Frame { start: None, end: Some(Value::Int(0)), peers: true }) => Reach::Peers,
+        (_, Frame { start: None, end: Some(Value::Int(0)), peers: false }) => Reach::Row,
+        _ => return None,
+    };
+    running_aggregate(&call.function)?;
+    Some(Analytic::Aggregate { function: call.function.clone(), args: call.args.clone(), reach })
 }
 
 fn window_frame(frame: &Frame, order_by: &[SortKey]) -> Result<WindowFrame> {

@@ -51,6 +51,11 @@ impl Plan {
         self.aggregate(keys, Vec::new())
     }
 
+    /// Reads shared plan number `index`: each column with its source there.
+    pub fn shared(index: usize, columns: Vec<(Column, ColumnId)>) -> Self {
+        Self::new(Operator::Shared { index, columns }, Vec::new())
+    }
+
     /// Adds a column that counts the rows of each partition from 1.
     pub fn number_rows(
         self,
@@ -68,7 +73,15 @@ impl Plan {
             ignore_nulls: false,
             frame: Frame::ROWS_SO_FAR,
         };
-        (self.under(Operator::Window(Window { partition_by, order_by, calls: vec![call] })), number)
+        (
+            self.under(Operator::Window(Window {
+                partition_by,
+                order_by,
+                calls: vec![call],
+                rank_limit: None,
+            })),
+            number,
+        )
     }
 }
 

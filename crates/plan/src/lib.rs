@@ -41,6 +41,27 @@ impl QueryPlan {
         self.shared.iter_mut().chain([&mut self.root])
     }
 
+    /// Lets `rewrite` change each plan and add shared ones, which then stand before that plan.
+    pub fn rewrite_sharing<E>(
+        &mut self,
+        mut rewrite: impl FnMut(&mut Plan, &mut Vec<Plan>, &mut Columns) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut new_indexes = Vec::new();
+        let root = std::mem::take(&mut self.root);
+        for mut plan in std::mem::take(&mut self.shared).into_iter().chain([root]) {
+            plan.walk_up_mut(&mut |plan| {
+                if let Operator::Shared { index, .. } = &mut plan.operator {
+                    *index = new_indexes[*index];
+                }
+            });
+            rewrite(&mut plan, &mut self.shared, &mut self.columns)?;
+            new_indexes.push(self.shared.len());
+            self.shared.push(plan);
+        }
+        self.root = self.shared.pop().unwrap_or_default();
+        Ok(())
+    }
+
     pub fn scans_mut(&mut self) -> Vec<&mut Scan> {
         let mut scans = Vec::new();
         let mut pending: Vec<&mut Plan> = self.plans_mut().collect();

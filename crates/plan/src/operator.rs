@@ -7,7 +7,7 @@ use nyala_expr::{Column, ColumnId, Expr, JoinKind, Unnest};
 use nyala_functions::{Comparison, Signature, aggregate_udf};
 use nyala_types::Value;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Operator {
     Scan(Box<Scan>),
     /// Rows of expressions that read no column.
@@ -52,7 +52,7 @@ pub enum Operator {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Scan {
     pub table: Arc<Table>,
     pub alias: Option<String>,
@@ -70,7 +70,7 @@ pub struct Scan {
 }
 
 /// The right input may read the left one's columns until the optimizer has decorrelated it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Join {
     pub kind: JoinKind,
     pub conditions: Vec<Expr>,
@@ -85,7 +85,7 @@ pub struct Join {
 
 /// The equality of an IN subquery. Unlike a condition, it makes the mark NULL where it is NULL for
 /// some right row and true for none, and an anti join then drops the left row.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Membership {
     /// Of the left side.
     pub operand: Expr,
@@ -111,7 +111,7 @@ impl Join {
 }
 
 /// A join key whose values on the build side are worth telling the probe side's scans.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct FilterSource {
     /// Set once some scan tests it.
     pub id: Option<u32>,
@@ -143,11 +143,20 @@ impl AggregateCall {
 }
 
 /// Analytic functions that share a partitioning and an order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Window {
     pub partition_by: Vec<Column>,
     pub order_by: Vec<SortKey>,
     pub calls: Vec<WindowCall>,
+    /// Rows beyond it will be filtered out, and no other row's result depends on them.
+    pub rank_limit: Option<RankLimit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RankLimit {
+    pub rank: usize,
+    /// Rows that tie count as one.
+    pub is_dense: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -9,7 +9,8 @@ use nyala_catalog::Table;
 use object_store::local::LocalFileSystem;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use crate::location::{base_name, object_path, url_of};
+use crate::location::{base_name, local_path, object_path, url_of};
+use crate::resident::read_resident;
 use crate::{DataFile, Error, Result};
 
 const CONCURRENT_LISTINGS: usize = 16;
@@ -31,6 +32,9 @@ impl Default for Files {
 impl Files {
     /// Each range comes back whole, in the buffer that it was read into.
     pub async fn read(&self, url: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if let Some(pieces) = read_resident(local_path(url)?, ranges) {
+            return Ok(pieces);
+        }
         self.store.get_ranges(&object_path(url)?, ranges).await.map_err(unreadable(url))
     }
 

@@ -11,6 +11,7 @@ mod formats;
 mod location;
 mod metadata;
 mod pins;
+mod resident;
 mod sample;
 mod scan;
 mod snapshot;

@@ -128,7 +128,7 @@ impl Binder<'_> {
                 .map(|key| self.hold_own(key, &mut computed))
                 .collect();
             let order_by = self.sort_keys(last.order_by, &mut computed);
-            let window = Window { partition_by, order_by, calls };
+            let window = Window { partition_by, order_by, calls, rank_limit: None };
             plan = plan.compute(computed).under(Operator::Window(window));
         }
         plan

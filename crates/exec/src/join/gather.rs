@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::take;
 use datafusion_common::Result;
+use nyala_functions::gather;
 
 use super::spec::{Shape, Source};
 use crate::operator::new_batch;
@@ -46,12 +46,8 @@ impl Shape {
             columns.push(match (*source, probe, build, mark) {
                 (Source::Probe(index), Side::Whole(side), ..)
                 | (Source::Build(index), _, Side::Whole(side), _) => Arc::clone(&side[index]),
-                (Source::Probe(index), Side::Rows(side, rows), ..) => {
-                    take(&side[index], rows, None)?
-                }
-                (Source::Build(index), _, Side::Rows(side, rows), _) => {
-                    take(&side[index], rows, None)?
-                }
+                (Source::Probe(index), Side::Rows(side, rows), ..) => gather(&side[index], rows)?,
+                (Source::Build(index), _, Side::Rows(side, rows), _) => gather(&side[index], rows)?,
                 (Source::Mark, .., Some(mark)) => Arc::new(mark.clone()),
                 _ => new_null_array(field.data_type(), rows),
             });

@@ -1,14 +1,11 @@
-//! Turns the key columns of a row into one 64-bit code, and compares keys where codes can collide.
+//! Turns the key columns of a row into one 64-bit code that no other key has.
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
-use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
-use arrow::datatypes::Decimal128Type;
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::Int32Type;
 
 use crate::key_summary::KeySummary;
-use crate::key_words::{MAX_INLINE_BYTES, NAN_WORD, is_integer_like, mix, words};
-
-/// Stands for NULL in a hash; any word that is rare as a key would do.
-const NULL_WORD: u64 = 0x5851_f42d_4c95_7f2d;
+use crate::key_words::{NAN_WORD, for_each_null, is_integer_like, words};
 
 /// One key of all the build rows.
 #[derive(Clone)]
@@ -62,6 +59,21 @@ impl Packing {
         Some(packing)
     }
 
+    /// What `map` gives for the code of each row. One key takes one pass.
+    #[inline]
+    pub fn map_codes<T>(&self, keys: &[ArrayRef], rows: usize, map: impl Fn(u64) -> T) -> Vec<T> {
+        let ([key], &[Digit { low, span, .. }]) = (keys, &self.digits[..]) else {
+            return self.codes(keys, rows).iter().map(|&code| map(code)).collect();
+        };
+        let of_word = |word: i64| map((word.wrapping_sub(low) as u64).min(span));
+        let mut mapped: Vec<T> = match key.as_primitive_opt::<Int32Type>() {
+            Some(key) => key.values().iter().map(|&word| of_word(word.into())).collect(),
+            None => words(key).iter().map(|&word| of_word(word)).collect(),
+        };
+        for_each_null(key, |row| mapped[row] = map(span + 1));
+        mapped
+    }
+
     pub fn codes(&self, keys: &[ArrayRef], rows: usize) -> Vec<u64> {
         let mut codes = vec![0; rows];
         for (key, &Digit { low, span, weight }) in keys.iter().zip(&self.digits) {
@@ -73,76 +85,5 @@ impl Packing {
             for_each_null(key, |row| codes[row] += (span + 1 - digit(words[row])) * weight);
         }
         codes
-    }
-}
-
-/// Codes for keys that cannot be packed. Different keys may share one.
-pub(super) fn hash_codes(keys: &[ArrayRef], rows: usize) -> Vec<u64> {
-    let mut codes = vec![0; rows];
-    for key in keys {
-        let words = words(key);
-        for (code, &word) in codes.iter_mut().zip(&words) {
-            *code = mix(*code) ^ word as u64;
-        }
-        for_each_null(key, |row| codes[row] ^= words[row] as u64 ^ NULL_WORD);
-    }
-    codes
-}
-
-fn for_each_null(key: &dyn Array, visit: impl FnMut(usize)) {
-    if let Some(nulls) = key.nulls().filter(|nulls| nulls.null_count() > 0) {
-        (!nulls.inner()).set_indices().for_each(visit);
-    }
-}
-
-/// A key column in the form that is quickest to compare.
-pub(super) struct KeyColumn {
-    values: Values,
-    nulls: Option<NullBuffer>,
-}
-
-enum Values {
-    Words(ScalarBuffer<i64>),
-    Wide(ScalarBuffer<i128>),
-    Strings(BinaryViewArray),
-}
-
-impl KeyColumn {
-    pub fn new(key: &ArrayRef) -> Self {
-        let values = if let Some(strings) = key.as_binary_view_opt() {
-            Values::Strings(strings.clone())
-        } else if let Some(decimals) = key.as_primitive_opt::<Decimal128Type>() {
-            Values::Wide(decimals.values().clone())
-        } else {
-            Values::Words(words(key))
-        };
-        Self { values, nulls: key.nulls().filter(|nulls| nulls.null_count() > 0).cloned() }
-    }
-
-    /// NULL is the same as NULL here: rows that must not match are kept out of the table instead.
-    #[inline]
-    pub fn same(&self, row: usize, other: &Self, other_row: usize) -> bool {
-        let (is_null, other_is_null) = (self.is_null(row), other.is_null(other_row));
-        if is_null || other_is_null {
-            return is_null == other_is_null;
-        }
-        match (&self.values, &other.values) {
-            (Values::Words(a), Values::Words(b)) => a[row] == b[other_row],
-            (Values::Wide(a), Values::Wide(b)) => a[row] == b[other_row],
-            (Values::Strings(a), Values::Strings(b)) => {
-                let view = a.views()[row];
-                if view as u32 <= MAX_INLINE_BYTES {
-                    view == b.views()[other_row]
-                } else {
-                    a.value(row) == b.value(other_row)
-                }
-            }
-            _ => unreachable!("both sides of a key have one type"),
-        }
-    }
-
-    #[inline]
-    fn is_null(&self, row: usize) -> bool {
-        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 }

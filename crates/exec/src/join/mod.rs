@@ -15,19 +15,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion_common::Result;
-use datafusion_common::tree_node::TreeNodeRecursion;
 use datafusion_execution::TaskContext;
-use datafusion_physical_expr::PhysicalExpr;
-use datafusion_physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
-};
-use datafusion_physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, SendableRecordBatchStream,
-};
+use datafusion_physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion_physical_plan::{ExecutionPlan, PlanProperties, SendableRecordBatchStream};
 use futures::stream::{empty, once, try_unfold};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
@@ -35,7 +28,10 @@ use self::build::{BuildMetrics, BuildSide, build};
 use self::spec::Layout;
 pub use self::spec::{JoinKey, JoinSpec};
 use self::stream::{ProbeMetrics, ProbeStream};
-use crate::operator::{PEAK_MEMORY, exactly, output_stream, partition_count, unordered};
+use crate::operator::{
+    PEAK_MEMORY, display_by_name, exactly, operator_basics, output_stream, partition_count,
+    unordered,
+};
 use crate::shared_work::SharedWork;
 
 /// Has as many partitions as its probe side, which share one table. Each runs once.
@@ -73,23 +69,10 @@ impl HashJoinExec {
 }
 
 impl ExecutionPlan for HashJoinExec {
-    fn name(&self) -> &str {
-        "HashJoinExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
+    operator_basics!(HashJoinExec);
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
         vec![&self.probe, &self.build]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
     }
 
     fn with_new_children(
@@ -135,14 +118,6 @@ impl ExecutionPlan for HashJoinExec {
         };
         Ok(output_stream(self.schema(), baseline, once(start).try_flatten().boxed()))
     }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
-    }
 }
 
-impl DisplayAs for HashJoinExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "HashJoinExec: kind={:?}, keys={}", self.spec().kind, self.spec().keys.len())
-    }
-}
+display_by_name!(HashJoinExec);

@@ -4,6 +4,7 @@ use std::mem;
 
 use arrow::array::UInt32Array;
 use arrow::buffer::BooleanBuffer;
+use nyala_functions::{set_positions, test_each};
 
 use super::table::{END, Link, Table};
 
@@ -27,12 +28,10 @@ impl Pairs {
         if count == self.len() {
             return self;
         }
-        let (mut probe, mut build) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        for index in keep.set_indices() {
-            probe.push(self.probe.value(index));
-            build.push(self.build.value(index));
-        }
-        Self { probe: probe.into(), build: build.into() }
+        let kept = set_positions(keep);
+        let pick =
+            |rows: &[u32]| Vec::from_iter(kept.iter().map(|&index| rows[index as usize])).into();
+        Self { probe: pick(self.probe.values()), build: pick(self.build.values()) }
     }
 }
 
@@ -46,10 +45,16 @@ pub(super) struct Walk {
 
 impl Walk {
     /// `heads` gives the start of each probe row's chain.
-    pub fn new(heads: Vec<Link>) -> Self {
-        let mut walk = Self { probe: (0..heads.len() as u32).collect(), build: heads };
-        walk.relink(|_, head| head);
-        walk
+    pub fn new(mut heads: Vec<Link>) -> Self {
+        let probe = set_positions(&test_each(&heads, |head| head != END));
+        if probe.len() < heads.len() {
+            return Self {
+                build: probe.iter().map(|&row| heads[row as usize] - 1).collect(),
+                probe,
+            };
+        }
+        heads.iter_mut().for_each(|head| *head -= 1);
+        Self { probe, build: heads }
     }
 
     /// As many whole rounds as fit in `limit` pairs, and at least one.

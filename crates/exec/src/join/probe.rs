@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion_common::Result;
 use nyala_expr::JoinKind;
-use nyala_functions::Error;
+use nyala_functions::{Error, set_positions, test_each};
 use tokio::task::coop::consume_budget;
 
 use super::build::BuildSide;
@@ -156,7 +156,7 @@ impl BuildSide {
             (!wanted).set_indices().for_each(|row| heads[row] = END);
         }
         if self.condition.is_none() {
-            return Ok(BooleanBuffer::collect_bool(rows, |row| heads[row] != END));
+            return Ok(test_each(&heads, |head| head != END));
         }
         let (mut walk, mut found) = (Walk::new(heads), vec![false; rows]);
         while let Some(pairs) = walk.next_pairs(table, limit) {
@@ -180,7 +180,7 @@ impl BuildSide {
         if !self.matched.is_empty() {
             self.mark_chains(&links);
         }
-        let found = NullBuffer::new(BooleanBuffer::collect_bool(rows, |row| links[row] != END));
+        let found = NullBuffer::new(test_each(&links, |link| link != END));
         let missing = found.null_count();
         let indices = links.into_iter().map(|link| link.saturating_sub(1)).collect();
         let indices = UInt32Array::new(indices, (missing > 0).then_some(found));
@@ -226,9 +226,8 @@ impl BuildSide {
         if count == batch.num_rows() {
             return self.output(count, Side::Whole(batch.columns()), Side::Nulls, None);
         }
-        let mut rows = Vec::with_capacity(count);
-        rows.extend(chosen.set_indices_u32());
-        self.output(count, Side::Rows(batch.columns(), &rows.into()), Side::Nulls, None)
+        let rows = set_positions(chosen).into();
+        self.output(count, Side::Rows(batch.columns(), &rows), Side::Nulls, None)
     }
 
     fn output(
@@ -239,6 +238,7 @@ impl BuildSide {
         mark: Option<&BooleanArray>,
     ) -> Result<RecordBatch> {
         let shape = &self.layout.output;
-        shape.detach(shape.gather(rows, probe, build, mark)?)
+        let batch = shape.gather(rows, probe, build, mark)?;
+        if self.layout.spec.lends_strings { Ok(batch) } else { shape.detach(batch) }
     }
 }

@@ -32,6 +32,8 @@ pub struct JoinSpec {
     /// The filters to publish, each with the index of its key. One that would drop probe rows
     /// which the join needs is left unpublished.
     pub runtime_filters: Vec<(RuntimeFilterId, usize)>,
+    /// The output may point into the build side's strings, since its reader copies those it keeps.
+    pub lends_strings: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

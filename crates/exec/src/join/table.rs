@@ -15,8 +15,8 @@ use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
 use datafusion_common::Result;
 
-use super::keys::{BuildKey, KeyColumn, Packing, hash_codes};
-use crate::key_words::mix;
+use super::keys::{BuildKey, Packing};
+use crate::key_words::{KeyColumn, hash_codes, mix};
 
 /// A build row's number plus one, or [`END`].
 pub(super) type Link = u32;
@@ -171,12 +171,12 @@ impl Table {
 
     /// For each probe row, the first build row with the same keys.
     pub fn lookup(&self, keys: &[ArrayRef], rows: usize) -> Vec<Link> {
-        let codes = self.codes(keys, rows);
         match &self.index {
-            Index::Direct { heads, .. } => {
-                codes.iter().map(|&code| heads[code as usize].load(Relaxed)).collect()
+            Index::Direct { packing, heads } => {
+                let heads = heads.as_slice();
+                packing.map_codes(keys, rows, |code| heads[code as usize].load(Relaxed))
             }
-            Index::Hashed(hashed) => hashed.lookup(keys, &codes),
+            Index::Hashed(hashed) => hashed.lookup(keys, &self.codes(keys, rows)),
         }
     }
 

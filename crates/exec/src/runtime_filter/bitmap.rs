@@ -35,6 +35,20 @@ impl Bitmap {
         }
     }
 
+    /// Whether it has any key from `low` to `high`.
+    pub fn overlaps(&self, low: i64, high: i64) -> bool {
+        if high < self.first {
+            return false;
+        }
+        let [low, high] = [low.max(self.first), high].map(|key| key.abs_diff(self.first));
+        let blocks = (0..).zip(&self.blocks).skip((low / 64) as usize);
+        blocks.take_while(|(index, _)| index * 64 <= high).any(|(index, &block)| {
+            let from_low = u64::MAX << low.saturating_sub(index * 64);
+            let to_high = u64::MAX >> (index * 64 + 63).saturating_sub(high);
+            block & from_low & to_high != 0
+        })
+    }
+
     /// The other's range must be within this one's.
     pub fn insert_all(&mut self, other: &Self) {
         let start = (other.first.abs_diff(self.first) / 64) as usize;

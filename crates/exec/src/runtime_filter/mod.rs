@@ -11,8 +11,10 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::Array;
-use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::array::{Array, AsArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::Int32Type;
+use nyala_functions::test_each;
 use nyala_types::Value;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -32,6 +34,8 @@ const BLOOM_BITS_PER_KEY: usize = 12;
 /// With fewer bits for each key, too many pass to repay the test.
 const MIN_BLOOM_BITS_PER_KEY: usize = 4;
 const MIN_BLOOM_BLOCKS: usize = 512;
+/// Up to this many keys are also listed, to be looked for in what files say of their contents.
+const MAX_LISTED_KEYS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RuntimeFilterId(pub u32);
@@ -59,6 +63,7 @@ impl RuntimeFilters {
 pub struct RuntimeFilter {
     summary: KeySummary,
     members: Members,
+    listed: Option<Vec<Value>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,10 +121,15 @@ impl RuntimeFilter {
             Form::Approximate { blocks } => Members::Approximate(Bloom::new(blocks)),
             Form::Unknown => Members::Unknown,
         };
-        Self { summary, members }
+        let listed = (summary.count <= MAX_LISTED_KEYS && summary.bounds.is_some()).then(Vec::new);
+        Self { summary, members, listed }
     }
 
     pub(crate) fn insert(&mut self, keys: &dyn Array) {
+        if let Some(listed) = &mut self.listed {
+            let rows = (0..keys.len()).filter(|&row| keys.is_valid(row));
+            listed.extend(rows.map(|row| Value::from_array(keys, row)));
+        }
         match &mut self.members {
             Members::Exact(bitmap) => for_each_word(keys, |word| bitmap.insert(word)),
             Members::Approximate(bloom) => for_each_word(keys, |word| bloom.insert(word)),
@@ -137,11 +147,32 @@ impl RuntimeFilter {
         self.summary.bounds.clone()
     }
 
+    /// All the keys, if they are few.
+    pub fn listed(&self) -> Option<&[Value]> {
+        self.listed.as_deref()
+    }
+
+    /// Whether some key may lie from `min` to `max`.
+    pub fn overlaps(&self, min: &Value, max: &Value) -> bool {
+        let is_less = |a: &Value, b: &Value| a.compare(b).is_some_and(|order| order.is_lt());
+        let meets = |low: &Value, high: &Value| !is_less(high, min) && !is_less(max, low);
+        match (&self.members, &self.listed, word_of(min).zip(word_of(max))) {
+            _ if self.is_empty() => false,
+            (Members::Exact(bitmap), _, Some((low, high))) => bitmap.overlaps(low, high),
+            (_, Some(listed), _) => listed.iter().any(|key| meets(key, key)),
+            _ => self.summary.bounds.as_ref().is_none_or(|(low, high)| meets(low, high)),
+        }
+    }
+
     /// The rows that may match; a NULL never does. The keys have the build keys' type.
     pub fn select(&self, keys: &dyn Array) -> BooleanBuffer {
         let passed = match &self.members {
             _ if self.is_empty() => return BooleanBuffer::new_unset(keys.len()),
-            Members::Exact(bitmap) => test_each(&words(keys), bitmap.tester()),
+            Members::Exact(bitmap) => match (keys.as_primitive_opt::<Int32Type>(), bitmap.tester())
+            {
+                (Some(keys), has) => test_each(keys.values(), |key| has(key.into())),
+                (None, has) => test_each(&words(keys), has),
+            },
             Members::Approximate(bloom) => test_each(&words(keys), bloom.tester()),
             Members::Unknown => BooleanBuffer::new_set(keys.len()),
         };
@@ -164,6 +195,9 @@ impl RuntimeFilter {
     /// Inserts the members of a filter whose keys this one's summary already covers.
     pub(crate) fn insert_members(&mut self, other: &Self) {
         use Members::{Approximate, Exact, Unknown};
+        if let Some((listed, more)) = self.listed.as_mut().zip(other.listed.as_ref()) {
+            listed.extend_from_slice(more);
+        }
         match (&mut self.members, &other.members) {
             _ if other.is_empty() => {}
             (Exact(bitmap), Exact(other)) => bitmap.insert_all(other),
@@ -189,11 +223,11 @@ fn for_each_word(keys: &dyn Array, mut visit: impl FnMut(i64)) {
     }
 }
 
-/// Has no branch on a test's outcome, so the loads of many tests are in flight together.
-fn test_each(words: &[i64], test: impl Fn(i64) -> bool) -> BooleanBuffer {
-    let pack = |chunk: &[i64]| {
-        chunk.iter().rev().fold(0_u64, |bits, &word| bits << 1 | u64::from(test(word))).to_le()
-    };
-    let blocks: Vec<u64> = words.chunks(64).map(pack).collect();
-    BooleanBuffer::new(Buffer::from_vec(blocks), 0, words.len())
+fn word_of(value: &Value) -> Option<i64> {
+    match *value {
+        Value::Int(word) | Value::Timestamp(word) => Some(word),
+        Value::Date(days) => Some(days.into()),
+        Value::Decimal(digits) => digits.try_into().ok(),
+        _ => None,
+    }
 }

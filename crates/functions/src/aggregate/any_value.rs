@@ -6,17 +6,18 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array, new_null
 use arrow::compute::{interleave, nullif, take};
 use arrow::datatypes::DataType;
 use datafusion_common::{Result, ScalarValue};
-use datafusion_expr::{Accumulator, AggregateUDF, EmitTo, GroupsAccumulator};
+use datafusion_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
+use super::Aggregate;
 use super::fold::refuse_filter;
-use super::udf::{self, Accumulators};
+use super::udf::Accumulators;
 use crate::Signature;
 
 /// The place of a group that has no value yet: the first chunk is one NULL.
 const NOWHERE: (usize, usize) = (0, 0);
 
-pub fn any_value(signature: &Signature) -> crate::Result<AggregateUDF> {
-    Ok(udf::new(signature, Arc::new(AnyValue(signature.returns.to_arrow()))))
+pub fn any_value(signature: &Signature) -> Aggregate {
+    Arc::new(AnyValue(signature.returns.to_arrow()))
 }
 
 /// The last argument, made NULL where a condition before it is not TRUE.

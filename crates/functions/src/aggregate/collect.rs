@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::Aggregate;
 use arrow::array::{Array, ArrayRef, AsArray};
 use datafusion_common::Result;
-use datafusion_expr::AggregateUDF;
 use nyala_types::{Type, Value};
 
 use super::fold::{Fold, Target};
@@ -16,8 +16,8 @@ pub fn type_collect(signature: &mut Signature, args: &[Argument]) -> crate::Resu
     Ok(())
 }
 
-pub fn collect<const DISTINCT: bool>(signature: &Signature) -> crate::Result<AggregateUDF> {
-    Collect { returns: signature.returns.clone(), distinct: DISTINCT }.into_udf(signature)
+pub fn collect<const DISTINCT: bool>(signature: &Signature) -> Aggregate {
+    Collect { returns: signature.returns.clone(), distinct: DISTINCT }.into_aggregate()
 }
 
 #[derive(Clone, Debug, Default)]

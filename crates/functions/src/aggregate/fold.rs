@@ -1,16 +1,18 @@
-//! Makes DataFusion's three kinds of accumulator (grouped, ungrouped, sliding) from one definition.
+//! Makes every kind of accumulator (grouped, ungrouped, sliding, running) from one definition.
 
 use std::fmt::Debug;
+use std::hint::select_unpredictable;
+use std::mem::needs_drop;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 use datafusion_common::{Result, ScalarValue, not_impl_err};
-use datafusion_expr::{Accumulator, AggregateUDF, EmitTo, GroupsAccumulator};
+use datafusion_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
-use super::udf::{self, Accumulators};
-use crate::Signature;
+use super::udf::{Accumulators, Running};
+use super::{Aggregate, nulls_in};
 
 /// An aggregate whose states combine associatively.
 pub trait Fold: Clone + Debug + Send + Sync + 'static {
@@ -31,8 +33,44 @@ pub trait Fold: Clone + Debug + Send + Sync + 'static {
         0
     }
 
-    fn into_udf(self, signature: &Signature) -> crate::Result<AggregateUDF> {
-        Ok(udf::new(signature, Arc::new(Folding(self))))
+    fn into_aggregate(self) -> Aggregate {
+        Arc::new(Folding(self))
+    }
+
+    /// The aggregate whose arguments are saved states of this one.
+    fn into_merging(self) -> Aggregate {
+        Merging(self).into_aggregate()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Merging<F>(F);
+
+impl<F: Fold> Fold for Merging<F> {
+    type State = F::State;
+
+    fn update(&self, target: Target<F::State>, states: &[ArrayRef]) -> Result<()> {
+        let nulls = nulls_in(states);
+        target.add(self, self.0.load(states).iter(), nulls.as_ref(), |all, more| {
+            self.0.combine(all, more)
+        });
+        Ok(())
+    }
+
+    fn combine(&self, state: &mut F::State, later: &F::State) {
+        self.0.combine(state, later);
+    }
+
+    fn save(&self, states: &[F::State]) -> Vec<ArrayRef> {
+        self.0.save(states)
+    }
+
+    fn load(&self, columns: &[ArrayRef]) -> Vec<F::State> {
+        self.0.load(columns)
+    }
+
+    fn finish(&self, states: &[F::State]) -> Result<ArrayRef> {
+        self.0.finish(states)
     }
 }
 
@@ -65,8 +103,15 @@ impl<S: Default> Target<'_, S> {
             (Some(groups), None) => {
                 values.zip(groups).for_each(|(value, group)| add(&mut states[*group], value));
             }
+            // NULLs go to a spare state, which spares a branch that could not be predicted.
+            (Some(groups), Some(nulls)) if !needs_drop::<S>() => {
+                let mut spare = S::default();
+                for ((value, group), valid) in values.zip(groups).zip(nulls.inner()) {
+                    add(select_unpredictable(valid, &mut states[*group], &mut spare), value);
+                }
+            }
             (Some(groups), Some(nulls)) => {
-                for ((value, group), valid) in values.zip(groups).zip(nulls) {
+                for ((value, group), valid) in values.zip(groups).zip(nulls.inner()) {
                     if valid {
                         add(&mut states[*group], value);
                     }
@@ -110,6 +155,10 @@ impl<F: Fold> Accumulators for Folding<F> {
             let (older, newer, newer_total) = Default::default();
             Box::new(Frame { fold: self.0.clone(), older, newer, newer_total }) as _
         })
+    }
+
+    fn running(&self) -> Option<Box<dyn Running>> {
+        F::SLIDES.then(|| Box::new(States::new(self.0.clone(), 1)) as _)
     }
 }
 
@@ -225,6 +274,34 @@ impl<F: Fold> Accumulator for States<F> {
 
     fn size(&self) -> usize {
         self.bytes()
+    }
+}
+
+impl<F: Fold> Running for States<F> {
+    fn advance(
+        &mut self,
+        arguments: &[ArrayRef],
+        restarts: &BooleanBuffer,
+        wanted: Option<&[u32]>,
+    ) -> Result<ArrayRef> {
+        // The rows up to each wanted one are a group, and each group then takes in those before it.
+        let mut steps = States::new(self.fold.clone(), wanted.map_or(restarts.len(), <[_]>::len));
+        let mut groups = Vec::with_capacity(restarts.len());
+        let mut first_rows = Vec::with_capacity(steps.states.len());
+        for group in 0..steps.states.len() {
+            first_rows.push(groups.len());
+            groups.resize(wanted.map_or(group, |wanted| wanted[group] as usize) + 1, group);
+        }
+        steps.update(arguments, Some(&groups))?;
+        let total = &mut self.states[0];
+        for (state, first_row) in steps.states.iter_mut().zip(first_rows) {
+            if restarts.value(first_row) {
+                *total = Default::default();
+            }
+            self.fold.combine(total, state);
+            state.clone_from(total);
+        }
+        self.fold.finish(&steps.states)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Aggregate functions, for DataFusion's aggregation and window operators.
+//! Aggregate functions, for aggregation and window operators.
 
 mod any_value;
 mod collect;
@@ -8,6 +8,7 @@ mod fold;
 mod group_concat;
 mod moments;
 mod ndv;
+mod parts;
 mod sample;
 mod sampled_ndv;
 mod sum;
@@ -19,15 +20,19 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
-use datafusion_expr::AggregateUDF;
+use datafusion_expr::{AggregateUDF, GroupsAccumulator};
 use nyala_types::Type;
 
 use self::fold::Fold;
 use self::moments::{Moments, Statistic};
 use self::sample::{Summary, sampling};
 pub use ndv::distinct_in_sketches;
+pub use parts::{TwoSteps, two_steps};
+pub use udf::Running;
 
 use crate::{Argument, Builtin, Error, Implementation, Result, Signature};
+
+pub type Aggregate = Arc<dyn udf::Accumulators>;
 
 pub(crate) const TRUNCATED_AVERAGE: &str = "avg_truncated";
 
@@ -39,7 +44,7 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         &["count"],
         "() -> BIGINT; (ANY) -> BIGINT",
         "The number of values that are not NULL; `count(*)` is the number of rows.",
-        |signature| count::Count.into_udf(signature),
+        |_| count::Count.into_aggregate(),
     ),
     Builtin::aggregate(
         &["sum"],
@@ -96,14 +101,14 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         "(ANY) -> BIGINT; (ANY, INT) -> BIGINT",
         "The number of distinct values: exact up to 256, then an estimate with a standard error of \
          0.8%. The second argument is from 1 to 10; each step above 6 divides the error by 1.4.",
-        |signature| ndv::Ndv::Estimate.into_udf(signature),
+        |_| ndv::Ndv::Estimate.into_aggregate(),
     )
     .typed(ndv::check_scale),
     Builtin::aggregate(
         &["ndv_no_finalize"],
         "(ANY) -> STRING",
         "The sketch from which `ndv` estimates, as COMPUTE INCREMENTAL STATS stores it.",
-        |signature| ndv::Ndv::Unfinished.into_udf(signature),
+        |_| ndv::Ndv::Unfinished.into_aggregate(),
     ),
     Builtin::aggregate(
         &["appx_median"],
@@ -132,7 +137,7 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         &["sampled_ndv"],
         "(ANY, DOUBLE) -> BIGINT",
         "Estimates the distinct values of a table from rows that are the given share of it.",
-        |signature| sampled_ndv::SampledNdv.into_udf(signature),
+        |_| sampled_ndv::SampledNdv.into_aggregate(),
     )
     .typed(|signature, args| {
         null_as_boolean(signature, args)?;
@@ -142,7 +147,7 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         &["group_concat"],
         "(STRING) -> STRING; (STRING, STRING) -> STRING",
         "The strings in no fixed order, joined by the second argument, or by a comma and a space.",
-        |signature| group_concat::GroupConcat.into_udf(signature),
+        |_| group_concat::GroupConcat.into_aggregate(),
     ),
     Builtin::aggregate(
         &["collect_list"],
@@ -162,66 +167,83 @@ pub(crate) const BUILTINS: &[Builtin] = &[
         &["variance", "variance_samp", "var_samp"],
         OF_ONE,
         "The variance of a sample.",
-        |signature| Statistic(Moments::sample_covariance).into_udf(signature),
+        |_| Statistic(Moments::sample_covariance).into_aggregate(),
     ),
     Builtin::aggregate(
         &["variance_pop", "var_pop"],
         OF_ONE,
         "The variance of a population.",
-        |signature| Statistic(Moments::population_covariance).into_udf(signature),
+        |_| Statistic(Moments::population_covariance).into_aggregate(),
     ),
     Builtin::aggregate(
         &["stddev", "stddev_samp"],
         OF_ONE,
         "The standard deviation of a sample.",
-        |signature| Statistic(|m| m.sample_covariance().map(f64::sqrt)).into_udf(signature),
+        |_| Statistic(|m| m.sample_covariance().map(f64::sqrt)).into_aggregate(),
     ),
     Builtin::aggregate(
         &["stddev_pop"],
         OF_ONE,
         "The standard deviation of a population.",
-        |signature| Statistic(|m| m.population_covariance().map(f64::sqrt)).into_udf(signature),
+        |_| Statistic(|m| m.population_covariance().map(f64::sqrt)).into_aggregate(),
     ),
-    Builtin::aggregate(&["covar_samp"], OF_PAIRS, "The covariance of a sample.", |signature| {
-        Statistic(Moments::sample_covariance).into_udf(signature)
+    Builtin::aggregate(&["covar_samp"], OF_PAIRS, "The covariance of a sample.", |_| {
+        Statistic(Moments::sample_covariance).into_aggregate()
     }),
-    Builtin::aggregate(&["covar_pop"], OF_PAIRS, "The covariance of a population.", |signature| {
-        Statistic(Moments::population_covariance).into_udf(signature)
+    Builtin::aggregate(&["covar_pop"], OF_PAIRS, "The covariance of a population.", |_| {
+        Statistic(Moments::population_covariance).into_aggregate()
     }),
-    Builtin::aggregate(&["corr"], OF_PAIRS, "Pearson's correlation coefficient.", |signature| {
-        Statistic(Moments::correlation).into_udf(signature)
+    Builtin::aggregate(&["corr"], OF_PAIRS, "Pearson's correlation coefficient.", |_| {
+        Statistic(Moments::correlation).into_aggregate()
     }),
     Builtin::aggregate(
         &["regr_count"],
         "(DOUBLE, DOUBLE) -> BIGINT; (TIMESTAMP, TIMESTAMP) -> BIGINT",
         "The number of pairs without a NULL.",
-        |signature| count::Count.into_udf(signature),
+        |_| count::Count.into_aggregate(),
     ),
     Builtin::aggregate(
         &["regr_slope"],
         OF_PAIRS,
         "The slope of the least-squares line through the pairs `(y, x)`.",
-        |signature| Statistic(Moments::slope).into_udf(signature),
+        |_| Statistic(Moments::slope).into_aggregate(),
     ),
     Builtin::aggregate(
         &["regr_intercept"],
         OF_PAIRS,
         "The intercept of the least-squares line through the pairs `(y, x)`.",
-        |signature| Statistic(Moments::intercept).into_udf(signature),
+        |_| Statistic(Moments::intercept).into_aggregate(),
     ),
     Builtin::aggregate(
         &["regr_r2"],
         OF_PAIRS,
         "The share of the variance of `y` that the least-squares line through `(y, x)` explains.",
-        |signature| Statistic(Moments::r_squared).into_udf(signature),
+        |_| Statistic(Moments::r_squared).into_aggregate(),
     ),
 ];
 
 /// The aggregate of a resolved call. It takes arguments of exactly the signature's types, except
 /// that `count(*)` must be passed one argument that is never NULL.
 pub fn aggregate_udf(signature: &Signature) -> Result<Arc<AggregateUDF>> {
+    Ok(Arc::new(udf::new(signature, aggregate(signature)?)))
+}
+
+/// The same for many groups at once, with the number of columns that its state takes.
+pub fn grouped_accumulator(signature: &Signature) -> Result<(Box<dyn GroupsAccumulator>, usize)> {
+    aggregate(signature).map(|aggregate| (aggregate.grouped(), aggregate.state_types().len()))
+}
+
+/// The same over ever more rows, if its state is small enough to keep for each.
+pub fn running_aggregate(signature: &Signature) -> Option<Box<dyn Running>> {
+    aggregate(signature).ok()?.running()
+}
+
+fn aggregate(signature: &Signature) -> Result<Aggregate> {
+    if let Some(step) = parts::step(signature) {
+        return Ok(step);
+    }
     match crate::registry::lookup(&signature.name)?.implementation {
-        Implementation::Aggregate(make) => make(signature).map(Arc::new),
+        Implementation::Aggregate(make) => Ok(make(signature)),
         _ => Err(Error::Analysis(format!("{}() is not an aggregate function", signature.name))),
     }
 }

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
+use super::Aggregate;
 use arrow::array::{ArrayRef, AsArray, BinaryViewArray, new_null_array};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion_common::Result;
-use datafusion_expr::AggregateUDF;
 use nyala_types::{Type, Value, text};
 use rand::Rng;
 
@@ -29,11 +29,14 @@ pub enum Summary {
     Everything,
 }
 
-pub fn sampling(summary: Summary, signature: &Signature) -> crate::Result<AggregateUDF> {
+pub fn sampling(summary: Summary, signature: &Signature) -> Aggregate {
+    const IS_SORTABLE: &str = "every scalar type has a sortable form";
     let ty = signature.parameters[0].clone();
-    let converter = RowConverter::new(vec![SortField::new(ty.to_arrow())])?;
-    let null = Arc::new(converter.convert_columns(&[new_null_array(&ty.to_arrow(), 1)])?);
-    Sampling { summary, ty, converter: Arc::new(converter), null }.into_udf(signature)
+    let converter = RowConverter::new(vec![SortField::new(ty.to_arrow())]).expect(IS_SORTABLE);
+    let null = Arc::new(
+        converter.convert_columns(&[new_null_array(&ty.to_arrow(), 1)]).expect(IS_SORTABLE),
+    );
+    Sampling { summary, ty, converter: Arc::new(converter), null }.into_aggregate()
 }
 
 /// Each row draws a random ticket, and the lowest tickets are the sample, so samples merge evenly.

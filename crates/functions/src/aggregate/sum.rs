@@ -4,11 +4,11 @@ use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use super::Aggregate;
 use arrow::array::{ArrayRef, Float64Array, Int64Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 use datafusion_common::Result;
-use datafusion_expr::AggregateUDF;
 use nyala_types::Type;
 
 use super::fold::{Fold, Target};
@@ -41,30 +41,48 @@ pub fn type_average(signature: &mut Signature, args: &[Argument]) -> crate::Resu
     Ok(())
 }
 
-pub fn sum(signature: &Signature) -> crate::Result<AggregateUDF> {
+pub fn sum(signature: &Signature) -> Aggregate {
     match signature.parameters[0].to_arrow() {
-        DataType::Int8 => Adding::<i8, i64, bool>::udf(signature, plain_sums),
-        DataType::Int16 => Adding::<i16, i64, bool>::udf(signature, plain_sums),
-        DataType::Int32 => Adding::<i32, i64, bool>::udf(signature, plain_sums),
-        DataType::Int64 => Adding::<i64, i64, bool>::udf(signature, plain_sums),
-        DataType::Decimal64(..) => Adding::<i64, i128, bool>::udf(signature, decimal_sums),
-        DataType::Decimal128(..) => Adding::<i128, i128, bool>::udf(signature, decimal_sums),
-        _ => Adding::<f64, f64, bool>::udf(signature, plain_sums),
+        DataType::Int8 => Adding::<i8, i64, bool>::aggregate(signature, plain_sums),
+        DataType::Int16 => Adding::<i16, i64, bool>::aggregate(signature, plain_sums),
+        DataType::Int32 => Adding::<i32, i64, bool>::aggregate(signature, plain_sums),
+        DataType::Int64 => Adding::<i64, i64, bool>::aggregate(signature, plain_sums),
+        DataType::Decimal64(..) => Adding::<i64, i128, bool>::aggregate(signature, decimal_sums),
+        DataType::Decimal128(..) => Adding::<i128, i128, bool>::aggregate(signature, decimal_sums),
+        _ => Adding::<f64, f64, bool>::aggregate(signature, plain_sums),
     }
 }
 
-pub fn average(signature: &Signature) -> crate::Result<AggregateUDF> {
+pub fn average(signature: &Signature) -> Aggregate {
     match signature.parameters[0].to_arrow() {
-        DataType::Int8 => Adding::<i8, i128, i64>::udf(signature, float_averages),
-        DataType::Int16 => Adding::<i16, i128, i64>::udf(signature, float_averages),
-        DataType::Int32 => Adding::<i32, i128, i64>::udf(signature, float_averages),
-        DataType::Int64 => Adding::<i64, i128, i64>::udf(signature, float_averages),
+        DataType::Int8 => Adding::<i8, i128, i64>::aggregate(signature, float_averages),
+        DataType::Int16 => Adding::<i16, i128, i64>::aggregate(signature, float_averages),
+        DataType::Int32 => Adding::<i32, i128, i64>::aggregate(signature, float_averages),
+        DataType::Int64 => Adding::<i64, i128, i64>::aggregate(signature, float_averages),
         DataType::Decimal64(..) | DataType::Timestamp(..) => {
-            Adding::<i64, i128, i64>::udf(signature, exact_averages)
+            Adding::<i64, i128, i64>::aggregate(signature, exact_averages)
         }
-        DataType::Decimal128(..) => Adding::<i128, i128, i64>::udf(signature, exact_averages),
-        _ => Adding::<f64, f64, i64>::udf(signature, float_averages),
+        DataType::Decimal128(..) => Adding::<i128, i128, i64>::aggregate(signature, exact_averages),
+        _ => Adding::<f64, f64, i64>::aggregate(signature, float_averages),
     }
+}
+
+/// Of exact numbers, as the state of their `sum` or `avg` has it.
+pub fn unchecked_sum(signature: &Signature) -> Aggregate {
+    match signature.parameters[0].to_arrow() {
+        DataType::Decimal128(..) => Adding::<i128, i128, bool>::aggregate(signature, plain_sums),
+        _ => Adding::<i64, i128, bool>::aggregate(signature, plain_sums),
+    }
+}
+
+pub fn merged_average(signature: &Signature) -> Aggregate {
+    let (signature, has_exact_totals) = (signature.clone(), signature.parameters[0].is_decimal());
+    if !has_exact_totals {
+        return Adding::<f64, f64, i64> { signature, finish: float_averages, value: PhantomData }
+            .into_merging();
+    }
+    let finish = if signature.returns.is_decimal() { exact_averages } else { float_averages };
+    Adding::<i128, i128, i64> { signature, finish, value: PhantomData }.into_merging()
 }
 
 /// A running total of `Value`s.
@@ -162,8 +180,8 @@ struct Adding<Value, S: Copy, T: Copy> {
 }
 
 impl<Value: Number, S: Sum<Value> + Sum<S>, T: Tally> Adding<Value, S, T> {
-    fn udf(signature: &Signature, finish: Finish<S, T>) -> crate::Result<AggregateUDF> {
-        Self { signature: signature.clone(), finish, value: PhantomData }.into_udf(signature)
+    fn aggregate(signature: &Signature, finish: Finish<S, T>) -> Aggregate {
+        Self { signature: signature.clone(), finish, value: PhantomData }.into_aggregate()
     }
 }
 

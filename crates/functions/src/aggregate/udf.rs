@@ -4,6 +4,8 @@ use std::fmt::Debug;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::{Result, ScalarValue};
 use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -18,6 +20,22 @@ pub trait Accumulators: Debug + Send + Sync {
     fn ungrouped(&self) -> Result<Box<dyn Accumulator>>;
     /// One that can also drop its oldest rows, if the function has one.
     fn sliding(&self) -> Option<Box<dyn Accumulator>>;
+
+    fn running(&self) -> Option<Box<dyn Running>> {
+        None
+    }
+}
+
+/// An aggregate of all the rows of a partition so far.
+pub trait Running: Send {
+    /// Takes more rows, among which `restarts` marks those that start a partition. Gives the result
+    /// up to each of the `wanted` rows, or else up to every one.
+    fn advance(
+        &mut self,
+        arguments: &[ArrayRef],
+        restarts: &BooleanBuffer,
+        wanted: Option<&[u32]>,
+    ) -> Result<ArrayRef>;
 }
 
 pub fn new(signature: &Signature, accumulators: Arc<dyn Accumulators>) -> AggregateUDF {

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, i256};
 use num_traits::{
     CheckedAdd, CheckedMul, CheckedSub, Signed, WrappingAdd, WrappingMul, WrappingSub, checked_pow,
 };
-use nyala_types::Type;
+use nyala_types::{Type, Value};
 
 use super::Operator;
 use crate::decimal::{self, Rules, digits_of, divide_rounding, power_of_ten};
@@ -55,8 +55,15 @@ pub(super) fn kernel(operator: Operator, call: &Call) -> Result<Kernel> {
 }
 
 pub(super) fn can_fail(operator: Operator, args: &[Argument], returns: &Type) -> bool {
-    let formula = Formula::<i128>::new(operator, args, returns, true).filter(Formula::is_plain);
-    formula.is_none_or(|formula| !formula.fits(type_limits(args), digits_of(returns).0))
+    let mut limits = type_limits(args);
+    let formula = Formula::<i128>::new(operator, args, returns, true).filter(|formula| {
+        limits[1] = match (operator, &args[1].constant) {
+            (Operator::Divide, Some(Value::Decimal(divisor))) if *divisor != 0 => *divisor,
+            _ => return formula.is_plain(),
+        };
+        true
+    });
+    formula.is_none_or(|formula| !formula.fits(limits, digits_of(returns).0))
 }
 
 /// The greatest magnitude that each operand's type allows.
@@ -131,7 +138,7 @@ impl Formula<i128> {
         }
     }
 
-    /// Whether a plain formula gives at most `precision` digits for all operands within `limits`.
+    /// Whether a plain formula, or a division by `b`, gives at most `precision` digits for all operands within `limits`.
     fn fits(&self, [a, b]: [i128; 2], precision: u8) -> bool {
         let worst = self.apply(a, if self.operator == Operator::Subtract { -b } else { b });
         worst.is_some_and(|digits| decimal::fits(digits, precision))

@@ -21,23 +21,12 @@ use domain::{Domain, ungrouped_calls};
 use subplan::join_as_subplan;
 
 pub(crate) fn decorrelate(query: &mut QueryPlan) -> Result<(), Unsupported> {
-    // A plan may add shared plans, which must stand before it, so all are numbered anew.
-    let mut new_indexes = Vec::new();
-    let root = std::mem::take(&mut query.root);
-    for mut plan in std::mem::take(&mut query.shared).into_iter().chain([root]) {
-        plan.walk_up_mut(&mut |plan| {
-            if let Operator::Shared { index, .. } = &mut plan.operator {
-                *index = new_indexes[*index];
-            }
-        });
+    query.rewrite_sharing(|plan, shared, names| {
         plan.walk_up_mut(&mut collections::unnest_in_place);
-        decorrelate_below(&mut plan, &mut query.shared, &mut query.columns)?;
+        decorrelate_below(plan, shared, names)?;
         plan.walk_up_mut(&mut stop_at_first_row);
-        new_indexes.push(query.shared.len());
-        query.shared.push(plan);
-    }
-    query.root = query.shared.pop().unwrap_or_default();
-    Ok(())
+        Ok(())
+    })
 }
 
 /// An EXISTS that is not correlated is decided by one row.
@@ -124,7 +113,7 @@ fn share(plan: &Plan, shared: &mut Vec<Plan>, names: &mut Columns) -> Plan {
     shared.push(definition);
     let columns = plan.columns().into_iter().map(|column| (renamed[&column.id], column));
     let columns = columns.map(|(source, column)| (column, source)).collect();
-    Plan::new(Operator::Shared { index: shared.len() - 1, columns }, Vec::new())
+    Plan::shared(shared.len() - 1, columns)
 }
 
 fn correlated_columns(left: &Plan, right: &Plan) -> Vec<Column> {

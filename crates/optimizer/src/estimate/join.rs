@@ -59,6 +59,9 @@ impl JoinEstimate<'_> {
         let [left, right] = [0, 1]
             .map(|side| combinations(self.side(side), |key| (key.domain, key.source.all_rows)));
         let mut values = self.distinct(0).max(self.distinct(1));
+        if let [[a, b]] = self.keys {
+            values = values.max(a.domain_within(b).max(b.domain_within(a)));
+        }
         if self.keys.len() > 1 {
             // A compound key is unique in one table, but the figures do not say in which.
             let widest = self.keys.iter().map(|[a, b]| a.domain.min(b.domain)).fold(1.0, f64::max);

@@ -26,6 +26,8 @@ pub(crate) struct ColumnEstimate {
     pub domain: f64,
     null_share: f64,
     range: Option<(f64, f64)>,
+    /// Before any filter.
+    whole_range: Option<(f64, f64)>,
     bytes: f64,
     source: Source,
 }
@@ -52,7 +54,27 @@ impl ColumnEstimate {
         let is_bytes = ty.is_string() || *ty == Type::Binary;
         let distinct = source.all_rows.min(if *ty == Type::Boolean { 2.0 } else { f64::MAX });
         let bytes = ty.width_bytes() as f64 + if is_bytes { DEFAULT_STRING_BYTES } else { 0.0 };
-        Self { distinct, domain: distinct, null_share: 0.0, range: None, bytes, source }
+        Self {
+            distinct,
+            domain: distinct,
+            null_share: 0.0,
+            range: None,
+            whole_range: None,
+            bytes,
+            source,
+        }
+    }
+
+    /// How many of its values before any filter lie in the other's range; 1 if that is not known.
+    /// A fact table may hold only some of a dimension's keys in that range, but a filter of the
+    /// dimension picks from all.
+    fn domain_within(&self, other: &Self) -> f64 {
+        let Some(((low, high), (other_low, other_high))) = self.whole_range.zip(other.whole_range)
+        else {
+            return 1.0;
+        };
+        let overlap = high.min(other_high) - low.max(other_low);
+        if high > low { self.domain * (overlap / (high - low)).max(0.0) } else { 1.0 }
     }
 
     /// The same column once only `rows` rows are left.
@@ -103,9 +125,7 @@ impl Estimator {
             }
             Operator::Join(_) => self.join(plan),
             Operator::Aggregate { keys, .. } => {
-                let keys = keys.iter().map(|key| self.of(&key.expr(), input_rows));
-                let groups = combinations(keys, |key| (key.distinct, key.source.remaining_rows));
-                self.new_source(&plan.operator.defined_columns(), groups.min(input_rows).max(1.0))
+                self.new_source(&plan.operator.defined_columns(), self.groups(keys, input_rows))
             }
             Operator::Window(_) => self.new_source(&plan.operator.defined_columns(), input_rows),
             Operator::Sort(_) => input_rows,
@@ -123,6 +143,16 @@ impl Estimator {
             }
         };
         plan.estimated_rows = if plan.is_empty() { 0.0 } else { rows.clamp(1.0, 1e30) };
+    }
+
+    /// Estimates all the operators of a plan, from its leaves up.
+    pub fn estimate_all(&mut self, plan: &mut Plan) {
+        plan.walk_up_mut(&mut |plan| self.estimate(plan));
+    }
+
+    pub fn groups(&self, keys: &[Column], rows: f64) -> f64 {
+        let keys = keys.iter().map(|key| self.of(&key.expr(), rows));
+        combinations(keys, |key| (key.distinct, key.source.remaining_rows)).min(rows).max(1.0)
     }
 
     /// An expression over `rows` rows has no more values than its columns have combinations.
@@ -159,6 +189,7 @@ impl Estimator {
             if let Some(known) = scan.statistics.columns.get(&scan.table.column_at(*index).name) {
                 let position = |value: &Option<Value>| position(value.as_ref()?, &column.ty);
                 estimate.range = position(&known.min).zip(position(&known.max));
+                estimate.whole_range = estimate.range;
                 estimate.null_share =
                     known.null_count.map_or(0.0, |nulls| (nulls as f64 / rows).min(1.0));
                 estimate.distinct =
@@ -213,9 +244,11 @@ impl Estimator {
 /// One column that takes its values from several, which are assumed to overlap.
 fn merge(parts: impl Iterator<Item = ColumnEstimate>) -> ColumnEstimate {
     let widest = |a: ColumnEstimate, b: ColumnEstimate| {
-        let range = a.range.zip(b.range).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1)));
+        let hull = |(a, b): ((f64, f64), (f64, f64))| (a.0.min(b.0), a.1.max(b.1));
+        let (range, whole_range) =
+            (a.range.zip(b.range).map(hull), a.whole_range.zip(b.whole_range).map(hull));
         let larger = if a.distinct >= b.distinct { a } else { b };
-        ColumnEstimate { domain: a.domain.max(b.domain), range, ..larger }
+        ColumnEstimate { domain: a.domain.max(b.domain), range, whole_range, ..larger }
     };
     parts.reduce(widest).expect("a union or expansion has at least one part")
 }

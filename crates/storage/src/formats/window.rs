@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
-use arrow::compute::{FilterPredicate, take};
+
 use arrow::datatypes::UInt32Type;
 use arrow::error::ArrowError;
+use nyala_functions::gather;
 
 /// Consecutive rows of a scan range. Each window starts at or after the end of the one before.
 #[derive(Clone, Copy)]
@@ -51,27 +52,17 @@ impl Decoded {
     pub fn array(&mut self) -> Result<ArrayRef, ArrowError> {
         let array = match self {
             Self::Plain(array) => return Ok(array.clone()),
-            Self::Keyed { dictionary, keys } => take(dictionary, keys, None)?,
+            Self::Keyed { dictionary, keys } => gather(dictionary, keys)?,
         };
         *self = Self::Plain(array.clone());
         Ok(array)
     }
 
-    pub fn filter(&mut self, rows: &FilterPredicate) -> Result<(), ArrowError> {
-        match self {
-            Self::Plain(array) => *array = rows.filter(array)?,
-            Self::Keyed { keys, .. } => {
-                *keys = rows.filter(keys)?.as_primitive::<UInt32Type>().clone();
-            }
-        }
-        Ok(())
-    }
-
     pub fn keep(&mut self, rows: &UInt32Array) -> Result<(), ArrowError> {
         match self {
-            Self::Plain(array) => *array = take(array, rows, None)?,
+            Self::Plain(array) => *array = gather(array, rows)?,
             Self::Keyed { keys, .. } => {
-                *keys = take(keys, rows, None)?.as_primitive::<UInt32Type>().clone();
+                *keys = gather(keys, rows)?.as_primitive::<UInt32Type>().clone();
             }
         }
         Ok(())

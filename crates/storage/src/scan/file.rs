@@ -137,14 +137,9 @@ impl OpenFile {
         match (&self.sources[slot], self.row_group(range)) {
             (Source::Constant(value), _) => Extent::of_value(Value::from_array(value, 0)),
             (Source::Parquet(column), Some(row_group)) => {
-                let null_count = column.null_count(row_group);
-                let bounds = column.bounds(row_group, context);
-                let may_become_null = bounds.is_none() && column.has_limited_range();
-                Extent {
-                    has_nulls: null_count != Some(0) || may_become_null,
-                    has_values: null_count != Some(row_group.num_rows() as u64) || bounds.is_some(),
-                    bounds,
-                }
+                let (bounds, rows) =
+                    (column.bounds(row_group, context), row_group.num_rows() as u64);
+                Extent::of_stored(column, bounds, column.null_count(row_group), rows)
             }
             _ => Extent::UNKNOWN,
         }

@@ -9,10 +9,12 @@ use arrow::datatypes::SchemaRef;
 use datafusion_common::Result;
 use nyala_exec::{RuntimeFilter, RuntimeFilterId, RuntimeFilters};
 use nyala_expr::{Evaluator, Expr, Op, schema_of};
-use nyala_functions::{Argument, Context, can_fail, cast_can_fail, test_each};
+use nyala_functions::{Comparison, Context, test_each};
+use nyala_types::Value;
 
 use super::ScanSpec;
-use super::pruning::{Extent, Outcomes, Pruner};
+use super::indexes::Patience;
+use super::pruning::{Outcomes, Pruner};
 use crate::formats::Decoded;
 
 /// A runtime filter that passes more than this share of its rows costs more than it saves the join.
@@ -38,6 +40,8 @@ pub(super) struct Filter {
     /// Both as measured on whole windows, whatever other filters make of them.
     pub nanos_per_row: f64,
     pass_rate: Option<f64>,
+    pub bloom_patience: Patience,
+    pub page_patience: Patience,
 }
 
 #[derive(Clone)]
@@ -56,6 +60,8 @@ struct Verdicts {
     dictionary: ArrayRef,
     /// `None` if some value makes the filter fail: perhaps no row that reaches it has that value.
     passes: Option<Vec<bool>>,
+    /// The answer for all values, if they have the same.
+    unanimous: Option<bool>,
     null_passes: bool,
 }
 
@@ -107,6 +113,8 @@ impl Filter {
             is_settled: false,
             nanos_per_row: 1.0,
             pass_rate: None,
+            bloom_patience: Patience::default(),
+            page_patience: Patience::default(),
             expr: Arc::new(expr),
         })
     }
@@ -140,21 +148,52 @@ impl Filter {
     /// Prepares for a new range, and tells whether any of its rows could pass.
     pub fn enter_range(&mut self, pruner: &Pruner) -> bool {
         self.verdicts = None;
+        if self.is_runtime() {
+            return self.could_pass(pruner);
+        }
+        let outcomes = pruner.outcomes(&self.expr);
+        self.is_settled = outcomes == Outcomes::TRUE;
+        outcomes.true_
+    }
+
+    /// Whether any row within the pruner's extents could pass.
+    pub fn could_pass(&self, pruner: &Pruner) -> bool {
         match &self.runtime {
-            None => {
-                let outcomes = pruner.outcomes(&self.expr);
-                self.is_settled = outcomes == Outcomes::TRUE;
-                outcomes.true_
-            }
+            None => pruner.outcomes(&self.expr).true_,
             Some(Runtime { filter: Some(filter), .. }) => {
-                let keys = Extent {
-                    bounds: filter.bounds(),
-                    has_nulls: false,
-                    has_values: !filter.is_empty(),
-                };
-                pruner.extent(&self.expr).could_be(std::cmp::Ordering::Equal, &keys)
+                let keys = pruner.extent(&self.expr);
+                keys.has_values && keys.bounds.is_none_or(|(min, max)| filter.overlaps(&min, &max))
             }
             Some(_) => true,
+        }
+    }
+
+    /// Whether it tests one column, and could reject rows of the current range.
+    pub fn could_use_index(&self) -> bool {
+        let is_ready = self.runtime.as_ref().is_none_or(|runtime| runtime.filter.is_some());
+        self.slots.len() == 1 && is_ready && !self.is_settled
+    }
+
+    /// The values of which its column must have one, if they are known.
+    pub fn wanted_values(&self) -> Option<Vec<Value>> {
+        if let Some(runtime) = &self.runtime {
+            self.expr.as_column()?;
+            return runtime.filter.as_ref()?.listed().map(Vec::from);
+        }
+        let listed = |term: &Expr| {
+            let (Op::In | Op::Compare(Comparison::Equal), [column, list @ ..]) =
+                (&term.op, &term.args[..])
+            else {
+                return None;
+            };
+            column.as_column()?;
+            list.iter()
+                .map(|item| item.as_literal().filter(|_| item.ty == column.ty).cloned())
+                .collect()
+        };
+        match self.expr.op {
+            Op::And => self.expr.args.iter().find_map(listed),
+            _ => listed(&self.expr),
         }
     }
 
@@ -239,7 +278,14 @@ impl Filter {
                 null.as_ref().and(self.test(vec![dictionary.clone()], dictionary.len()).ok());
             Verdicts {
                 dictionary: dictionary.clone(),
-                passes: values.map(|passed| passed.iter().collect()),
+                unanimous: values.as_ref().and_then(|passed| {
+                    (!passed.has_true() || !passed.has_false()).then(|| passed.value(0))
+                }),
+                passes: values.map(|passed| {
+                    let mut passes = vec![false; passed.len()];
+                    passed.set_indices().for_each(|key| passes[key] = true);
+                    passes
+                }),
                 null_passes: null.is_some_and(|passed| passed.value(0)),
             }
         });
@@ -261,7 +307,11 @@ impl Filter {
 impl Verdicts {
     fn look_up(&self, keys: &UInt32Array) -> Option<BooleanBuffer> {
         let passes = &self.passes.as_ref()?[..];
-        let passed = test_each(keys.values(), |key| passes[key as usize]);
+        let passed = match self.unanimous {
+            Some(true) => BooleanBuffer::new_set(keys.len()),
+            Some(false) => BooleanBuffer::new_unset(keys.len()),
+            None => test_each(keys.values(), |key| passes[key as usize]),
+        };
         Some(match keys.nulls() {
             Some(nulls) if self.null_passes => &passed | &!nulls.inner(),
             Some(nulls) => &passed & nulls.inner(),
@@ -271,14 +321,5 @@ impl Verdicts {
 }
 
 fn keeps_its_place(expr: &Expr) -> bool {
-    let describe =
-        |arg: &Expr| Argument { ty: arg.ty.clone(), constant: arg.as_literal().cloned() };
-    expr.is_volatile()
-        || expr.any(&|node| match &node.op {
-            Op::Cast => cast_can_fail(&node.args[0].ty, &node.ty),
-            Op::Call(name) => {
-                can_fail(name, &Vec::from_iter(node.args.iter().map(describe)), &node.ty)
-            }
-            _ => false,
-        })
+    expr.is_volatile() || expr.can_fail()
 }

@@ -1,11 +1,12 @@
 //! Reads a table's files, and gives the rows that pass the scan's filters.
 //!
 //! Partitions take scan ranges (row groups, splits of text) from one `queue`. `pruning` drops
-//! ranges by their statistics. In the others the `sieve` applies one `filter` after another to a
-//! window of rows, and decodes each column only when it is needed, for the rows that are left.
+//! ranges by their statistics, and `indexes` drop pages. In the rest the `sieve` applies one `filter`
+//! after another to a window of rows, and decodes each column only when it is needed, for the rows that are left.
 
 mod file;
 mod filter;
+mod indexes;
 mod metrics;
 mod output;
 mod pruning;

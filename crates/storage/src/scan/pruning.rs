@@ -8,6 +8,8 @@ use nyala_expr::{ColumnId, Expr, Op, evaluate_constant};
 use nyala_functions::{Comparison, Context};
 use nyala_types::{Type, Value};
 
+use crate::formats::parquet::FileColumn;
+
 /// What the values of an expression could be.
 #[derive(Clone, Debug)]
 pub(super) struct Extent {
@@ -24,6 +26,21 @@ impl Extent {
         let has_nulls = value.is_null();
         let bounds = value.compare(&value).map(|_| (value.clone(), value));
         Self { bounds, has_nulls, has_values: !has_nulls }
+    }
+
+    /// Of some rows of a file's column, from their statistics.
+    pub fn of_stored(
+        column: &FileColumn,
+        bounds: Option<(Value, Value)>,
+        null_count: Option<u64>,
+        rows: u64,
+    ) -> Self {
+        let may_become_null = bounds.is_none() && column.has_limited_range();
+        Self {
+            has_nulls: null_count != Some(0) || may_become_null,
+            has_values: null_count != Some(rows) || bounds.is_some(),
+            bounds,
+        }
     }
 
     /// Whether one of these values could stand in this order to one of the other's.

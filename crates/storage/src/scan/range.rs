@@ -38,7 +38,7 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    async fn read(&self, file: usize, ranges: &[Range<u64>]) -> crate::Result<Vec<Bytes>> {
+    pub async fn read(&self, file: usize, ranges: &[Range<u64>]) -> crate::Result<Vec<Bytes>> {
         let snapshot = &self.scan.snapshot;
         let _timer = self.metrics.read_time.timer();
         let pieces = snapshot.read(&snapshot.files[file], ranges).await?;
@@ -57,6 +57,8 @@ pub(super) struct RangeReader {
     file: Arc<OpenFile>,
     range: usize,
     next_row: usize,
+    /// The rows of a row group that are still to be read, last first.
+    wanted: Vec<Range<usize>>,
     /// By slot, for Parquet.
     decoders: Vec<Option<Decoder>>,
     max_window_rows: usize,
@@ -72,7 +74,14 @@ enum Decoder {
 }
 
 impl RangeReader {
-    pub fn open(reading: &Reading, file: Arc<OpenFile>, range: usize) -> Result<Self> {
+    /// Of a row group, only the `wanted` rows are read. They are given in order.
+    pub fn open(
+        reading: &Reading,
+        file: Arc<OpenFile>,
+        range: usize,
+        mut wanted: Vec<Range<usize>>,
+    ) -> Result<Self> {
+        wanted.reverse();
         let memory = reading.memory.new_empty();
         let data_file = &reading.scan.snapshot.files[file.index];
         let stream = match &file.format {
@@ -86,7 +95,17 @@ impl RangeReader {
                 nested.flat_map(Source::leaves).map(|column| row_group.column(column.leaf));
             max_window_rows(row_group.num_rows(), chunks.map(|chunk| chunk.num_values()))
         });
-        Ok(Self { file, range, next_row: 0, decoders, max_window_rows, text: None, stream, memory })
+        Ok(Self {
+            file,
+            range,
+            next_row: 0,
+            wanted,
+            decoders,
+            max_window_rows,
+            text: None,
+            stream,
+            memory,
+        })
     }
 
     /// Reads the lines of a split, or the next of a stream, unless some are still waiting.
@@ -117,17 +136,21 @@ impl RangeReader {
 
     /// The rows of the range after the current window, where that is known.
     pub fn rows_left(&self) -> usize {
-        self.file.row_group(self.range).map_or(0, |group| group.num_rows() as usize - self.next_row)
+        self.wanted.iter().map(Range::len).sum()
     }
 
     /// The rows of the next window; none at the end of the range.
     pub async fn advance(&mut self, reading: &Reading, max_rows: usize) -> Result<Range<usize>> {
         self.fetch_lines(reading).await?;
-        let start = self.next_row;
-        self.next_row += match &mut self.text {
-            Some(text) => text.advance(max_rows),
-            None => self.rows_left().min(max_rows).min(self.max_window_rows),
-        };
+        let mut start = self.next_row;
+        if let Some(text) = &mut self.text {
+            self.next_row += text.advance(max_rows);
+        } else if let Some(rows) = self.wanted.last_mut() {
+            start = rows.start;
+            rows.start += rows.len().min(max_rows).min(self.max_window_rows);
+            self.next_row = rows.start;
+            self.wanted.pop_if(|rows| rows.start == rows.end);
+        }
         Ok(start..self.next_row)
     }
 

@@ -6,10 +6,11 @@
 
 use std::ops::Range;
 
-use arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::FilterBuilder;
+
 use datafusion_common::Result;
+use nyala_functions::set_positions;
 
 use super::filter::Filter;
 use super::range::{RangeReader, Reading};
@@ -150,8 +151,7 @@ impl Rows {
 
     fn drop_rejected(&mut self, is_needed: impl Fn(usize) -> bool) -> Result<()> {
         let Some(passed) = self.passed.take() else { return Ok(()) };
-        let mut kept = Vec::with_capacity(self.passing);
-        kept.extend(passed.set_indices_u32());
+        let kept = set_positions(&passed);
         let selected = match &self.selected {
             Some(selected) => kept.iter().map(|&index| selected[index as usize]).collect(),
             None => kept.clone(),
@@ -175,11 +175,10 @@ impl Rows {
                 self.drop_rejected(|slot| output.contains(&slot))?;
             }
             self.decode(reading, reader, output)?;
-            let passed = self.passed.take().map(BooleanArray::from);
-            let passed = passed.map(|passed| FilterBuilder::new(&passed).optimize().build());
+            let passed = self.passed.take().map(|passed| set_positions(&passed).into());
             for mut column in output.iter().filter_map(|&slot| self.columns[slot].clone()) {
                 if let Some(passed) = &passed {
-                    column.filter(passed)?;
+                    column.keep(passed)?;
                 }
                 arrays.push(column.array()?);
             }

@@ -14,6 +14,7 @@ use nyala_exec::QueryContext;
 use super::Scan;
 use super::file::OpenFile;
 use super::filter::Filter;
+use super::indexes::possible_rows;
 use super::metrics::ScanMetrics;
 use super::output::Output;
 use super::pruning::Pruner;
@@ -89,7 +90,7 @@ impl Worker {
         } else if let Some(reader) = self.reader.take() {
             self.read_window(reader).await
         } else if let Some(file) = self.file.take() {
-            self.open_next_range(file)
+            self.open_next_range(file).await
         } else if let Some(file) = scan.queue.next_file(&mut self.files_visited) {
             self.open_file(file).await
         } else {
@@ -117,15 +118,19 @@ impl Worker {
         Ok(())
     }
 
-    fn open_next_range(&mut self, file: Arc<OpenFile>) -> Result<()> {
+    async fn open_next_range(&mut self, file: Arc<OpenFile>) -> Result<()> {
         let Some(range) = self.reading.scan.queue.next_range(file.index) else { return Ok(()) };
         self.file = Some(file.clone());
-        let could_match = self.enter_range(&file, range);
+        let (mut could_match, mut wanted) = (self.enter_range(&file, range), Vec::new());
         let Reading { query, metrics, .. } = &self.reading;
         let row_groups = usize::from(file.row_group(range).is_some());
+        if could_match && row_groups > 0 {
+            wanted = possible_rows(&self.reading, &file, range, &mut self.sieve.filters).await?;
+            could_match = !wanted.is_empty();
+        }
         if could_match {
             metrics.row_groups_read.add(row_groups);
-            self.reader = Some(RangeReader::open(&self.reading, file, range)?);
+            self.reader = Some(RangeReader::open(&self.reading, file, range, wanted)?);
         } else {
             metrics.row_groups_pruned.add(row_groups);
             query.progress.add_done(1);

@@ -120,6 +120,7 @@ impl Case {
             build_columns,
             output,
             runtime_filters,
+            lends_strings: false,
         };
         Self { spec, probe, build }
     }

@@ -30,6 +30,7 @@ fn spec(kind: JoinKind) -> JoinSpec {
         build_columns,
         output: bigint_columns((0..2).filter(|&side| sides[side as usize])),
         runtime_filters: vec![(FILTER, 0)],
+        lends_strings: false,
     }
 }
 

@@ -1,53 +1,23 @@
 //! One column of one row group. Pages that hold no wanted row are not even decompressed.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::concat;
 use arrow::datatypes::UInt32Type;
 use bytes::Bytes;
-use parquet::column::page::{Page, PageReader};
-use parquet::errors::Result as ParquetResult;
+use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::conversion::FileColumn;
 use super::guarded;
 use super::page::DataPage;
+use super::pages::{MISCOUNTED, Pages};
 use super::plain::{Picks, Plain};
 use crate::formats::{Decoded, Origin, Problem, Window};
 
-pub(super) const MISCOUNTED: &str = "its pages do not hold as many rows as the footer claims";
-
-/// Where the chunk lies in its file.
-pub(crate) fn chunk_range(
-    chunk: &ColumnChunkMetaData,
-    file_bytes: u64,
-) -> Result<Range<u64>, Problem> {
-    // Writers have put 0 in either offset for a page that is absent.
-    let offsets = chunk.dictionary_page_offset().into_iter().chain([chunk.data_page_offset()]);
-    let start = offsets.filter(|&offset| offset > 0).min().unwrap_or(0) as u64;
-    match u64::try_from(chunk.compressed_size()) {
-        Ok(length) if start > 0 && start + length <= file_bytes => Ok(start..start + length),
-        _ => Err("the footer places its data outside the file".into()),
-    }
-}
-
-/// The pages in `bytes`, which were read from the start of `chunk`.
-pub(super) fn pages_of(
-    chunk: &ColumnChunkMetaData,
-    bytes: Bytes,
-) -> ParquetResult<SerializedPageReader<Bytes>> {
-    let at_zero = ColumnChunkMetaData::builder(chunk.column_descr_ptr())
-        .set_compression_codec(chunk.compression_codec())
-        .set_total_compressed_size(bytes.len() as i64)
-        .build()?;
-    SerializedPageReader::new(Arc::new(bytes), &at_zero, 0, None)
-}
-
 pub(crate) struct ChunkDecoder {
-    pages: SerializedPageReader<Bytes>,
+    pages: Pages,
     row_count: usize,
     /// Already in the table's type.
     dictionary: Option<ArrayRef>,
@@ -57,7 +27,7 @@ pub(crate) struct ChunkDecoder {
 
 impl ChunkDecoder {
     pub fn new(chunk: &ColumnChunkMetaData, bytes: Bytes, rows: usize) -> Result<Self, Problem> {
-        let pages = pages_of(chunk, bytes)?;
+        let pages = Pages::new(chunk, bytes)?;
         Ok(Self { pages, row_count: rows, dictionary: None, page: None, page_rows: 0..0 })
     }
 
@@ -101,18 +71,18 @@ impl ChunkDecoder {
         origin: Origin,
     ) -> Result<DataPage, Problem> {
         loop {
-            let header = self.pages.peek_next_page()?.ok_or(MISCOUNTED)?;
+            let header = self.pages.peek()?.ok_or(MISCOUNTED)?;
             if let Some(rows) = header.num_levels {
                 if rows > self.row_count - self.page_rows.end {
                     return Err(MISCOUNTED.into());
                 }
                 self.page_rows = self.page_rows.end..self.page_rows.end + rows;
                 if self.page_rows.end <= row {
-                    self.pages.skip_next_page()?;
+                    self.pages.skip()?;
                     continue;
                 }
             }
-            match self.pages.get_next_page()?.ok_or(MISCOUNTED)? {
+            match self.pages.read()? {
                 Page::DictionaryPage { buf, num_values, .. } if self.dictionary.is_none() => {
                     let all = Picks::Range(0..num_values as usize);
                     self.dictionary = Some(column.read(&mut Plain::new(buf), &all, origin)?);

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray, PrimitiveArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{
-    ArrowPrimitiveType, Date32Type, Decimal64Type, Decimal128Type, Float32Type, Float64Type,
-    Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal64Type, Decimal128Type, Float32Type,
+    Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::Tz;
-use nyala_functions::Context;
 use nyala_functions::parse::TIMESTAMP_RANGE;
+use nyala_functions::{Context, Number};
 use nyala_types::text::MICROS_PER_DAY;
 use nyala_types::{Type, Value};
 use parquet::basic::{ColumnOrder, ConvertedType, SortOrder, TimeUnit, Type as Physical};
@@ -132,12 +132,22 @@ impl FileColumn {
             // The deprecated fields compare these as signed bytes or numbers.
             _ => self.has_type_order && !statistics.is_min_max_deprecated(),
         };
+        self.decode_bounds(min, max, context).filter(|_| is_ordered)
+    }
+
+    /// Stored bounds in the table's type, if they still enclose the values once those have it too.
+    pub fn decode_bounds(
+        &self,
+        min: &[u8],
+        max: &[u8],
+        context: &Context,
+    ) -> Option<(Value, Value)> {
         let keeps_order = match self.target {
             Type::Char(_) => false,
             Type::Varchar(length) => min.len().max(max.len()) <= length as usize,
             _ => true,
         };
-        if !is_ordered || !keeps_order {
+        if !keeps_order {
             return None;
         }
         let value = |bytes: &[u8]| {
@@ -167,11 +177,28 @@ impl FileColumn {
         picks: &Picks,
         origin: Origin,
     ) -> Result<ArrayRef, Problem> {
+        if let Some(array) = self.read_words(plain, picks)? {
+            return Ok(array);
+        }
         let array = self.convert(plain.read(self.layout, picks)?, origin.context)?;
         if array.null_count() > 0 {
             origin.bad_value(format!("a value is outside the range of {}", self.target), "NULL")?;
         }
         Ok(array)
+    }
+
+    /// Reads in one step, or none, the numbers that need no check to become 64-bit ones.
+    fn read_words(&self, plain: &Plain, picks: &Picks) -> Result<Option<ArrayRef>, Problem> {
+        let is_narrow = matches!(self.target.to_arrow(), DataType::Decimal64(..));
+        let words = match self.layout {
+            _ if self.target != Type::BigInt && !(is_narrow && self.holds_stored_digits()) => {
+                return Ok(None);
+            }
+            Layout::Int32 => plain.fixed(picks, |v| i64::from(i32::from_le_bytes(v)))?.into(),
+            Layout::Int64 => plain.words(picks)?,
+            _ => return Ok(None),
+        };
+        Ok(Some(i64::array(words, None, &self.target.to_arrow())))
     }
 
     /// A date or timestamp out of range becomes NULL; a number out of range is an error.
@@ -208,7 +235,7 @@ impl FileColumn {
         })
     }
 
-    fn holds_stored_digits(&self) -> bool {
+    pub(super) fn holds_stored_digits(&self) -> bool {
         let digits = self.stored.exact_digits().zip(self.target.exact_digits());
         digits.is_some_and(|(stored, target)| stored.0 <= target.0 && stored.1 == target.1)
     }

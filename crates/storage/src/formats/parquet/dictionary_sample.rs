@@ -7,11 +7,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use foldhash::quality::FixedState;
 use parquet::basic::Type as Physical;
-use parquet::column::page::{Page, PageReader};
+use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::chunk::{chunk_range, pages_of};
 use super::guarded;
+use super::pages::{Pages, chunk_range};
 use super::plain::{Picks, Plain};
 
 /// Hashes kept of each dictionary: enough to see an overlap of one value in a few hundred.
@@ -39,7 +39,7 @@ pub(crate) struct DictionarySample {
 impl DictionarySample {
     /// `bytes` are those of [`dictionary_range`].
     pub fn read(chunk: &ColumnChunkMetaData, bytes: Bytes) -> Option<Self> {
-        let page = guarded(|| Ok(pages_of(chunk, bytes)?.get_next_page()?)).ok()??;
+        let page = guarded(|| Pages::new(chunk, bytes)?.read()).ok()?;
         let Page::DictionaryPage { buf, num_values: count @ 1.., .. } = page else { return None };
         let width =
             (chunk.column_type() != Physical::BYTE_ARRAY).then(|| buf.len() / count as usize);

@@ -1,9 +1,11 @@
 //! Parquet.
 //!
-//! The `parquet` crate parses footers and page headers, decompresses, and writes. The values are
-//! decoded here, because a scan needs what its Arrow reader does not offer: single rows picked out of
-//! a page, dictionary keys left as keys, Impala's types in one step, and strings that are not UTF-8.
+//! The `parquet` crate parses footers and page headers, decompresses all but Snappy, and writes.
+//! The values are decoded here, because a scan needs what its Arrow reader does not offer: single rows
+//! picked out of a page, dictionary keys left as keys, Impala's types in one step, and strings that
+//! are not UTF-8.
 
+mod bloom;
 mod chunk;
 mod conversion;
 mod dictionary_sample;
@@ -11,18 +13,24 @@ mod footer;
 mod hybrid;
 mod nested;
 mod page;
+mod page_index;
+mod pages;
 mod plain;
 mod schema;
+mod snappy;
 mod transcode;
 mod writer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub(crate) use chunk::{ChunkDecoder, chunk_range};
+pub(crate) use bloom::{bloom_excludes, bloom_range};
+pub(crate) use chunk::ChunkDecoder;
 pub(crate) use conversion::FileColumn;
 pub(crate) use dictionary_sample::{DictionarySample, dictionary_range};
 pub(crate) use footer::{Footer, read_footer};
 pub(crate) use nested::{LeafDecoder, NestedColumn};
+pub(crate) use page_index::{indexed_pages, page_index_ranges};
+pub(crate) use pages::chunk_range;
 pub(crate) use schema::table_columns;
 pub(crate) use writer::ParquetWriter;
 

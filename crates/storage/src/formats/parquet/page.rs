@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
 use bytes::{Buf, Bytes};
+use nyala_simd::widest;
 use parquet::basic::Encoding;
 use parquet::column::page::Page;
 use parquet::schema::types::ColumnDescriptor;
@@ -32,9 +33,10 @@ impl DataPage {
         let (rows, encoding) = (page.num_values() as usize, page.encoding());
         let Sections { definition, values, .. } = Sections::of(page, &column.descriptor)?;
         let bits = definition.map(|levels| Hybrid::new(levels, 1)?.read_bits(rows)).transpose()?;
-        let present = bits.as_ref().map_or(rows, BooleanBuffer::count_set_bits);
+        let presence = bits.map(|bits| widest(|| Presence::new(bits)));
+        let present = presence.as_ref().map_or(rows, |presence| presence.locate(rows).0 as usize);
         let values = Values::new(values, encoding, present, column)?;
-        Ok(Self { presence: bits.filter(|_| present < rows).map(Presence::new), values })
+        Ok(Self { presence: presence.filter(|_| present < rows), values })
     }
 
     /// `rows` are counted from the start of the page, and follow those read before.
@@ -46,7 +48,7 @@ impl DataPage {
         origin: Origin,
     ) -> Result<Decoded, Problem> {
         let (picks, nulls) = match &self.presence {
-            Some(presence) => presence.values_of(rows),
+            Some(presence) => widest(|| presence.values_of(rows)),
             None => (rows, None),
         };
         self.values.read(picks, nulls, column, dictionary, origin)
@@ -82,13 +84,12 @@ impl Values {
         match self {
             Self::Keys(hybrid) => {
                 let dictionary = dictionary.ok_or("a page refers to a missing dictionary")?.clone();
-                let mut keys = vec![0; picks.len()];
-                match &picks {
-                    Picks::Range(range) => hybrid.read_from(range.start, &mut keys)?,
-                    Picks::Positions(positions) => hybrid.read_at(positions, &mut keys)?,
-                }
-                let limit = dictionary.len() as u32;
-                if keys.iter().fold(false, |beyond, &key| beyond | (key >= limit)) {
+                let keys = match picks {
+                    Picks::Range(range) => hybrid.read(range)?,
+                    Picks::Positions(positions) => hybrid.read_at(&positions)?,
+                };
+                let highest = widest(|| keys.iter().fold(0, |highest, &key| key.max(highest)));
+                if !keys.is_empty() && highest as usize >= dictionary.len() {
                     return Err("a page refers to a value beyond its dictionary".into());
                 }
                 Ok(Decoded::Keyed { dictionary, keys: spread(keys, nulls) })
@@ -156,14 +157,14 @@ struct Presence {
 }
 
 impl Presence {
+    #[inline(always)]
     fn new(bits: BooleanBuffer) -> Self {
-        let mut total = 0;
-        let words = bits.bit_chunks().iter_padded().map(|word| {
-            let before = total;
-            total += word.count_ones();
-            (word, before)
-        });
-        Self { words: words.collect(), bits }
+        let (mut words, mut before) = (Vec::with_capacity(bits.len() / 64 + 1), 0);
+        for word in bits.bit_chunks().iter_padded() {
+            words.push((word, before));
+            before += word.count_ones();
+        }
+        Self { words, bits }
     }
 
     /// The position of the row's value, or of the next value; and whether the row has one.
@@ -175,6 +176,7 @@ impl Presence {
     }
 
     /// The values that `rows` have, and which of the rows have none.
+    #[inline(always)]
     fn values_of(&self, rows: Picks) -> (Picks, Option<NullBuffer>) {
         let (picks, valid) = match rows {
             Picks::Range(rows) => {
@@ -199,17 +201,8 @@ impl Presence {
 }
 
 /// Gives one of `dense` to each row that is not NULL. A NULL row gets another row's key, or 0.
-fn spread(mut dense: Vec<u32>, nulls: Option<NullBuffer>) -> UInt32Array {
+fn spread(dense: Vec<u32>, nulls: Option<NullBuffer>) -> UInt32Array {
     let Some(nulls) = nulls else { return dense.into() };
-    dense.push(0);
-    let mut keys = vec![0; nulls.len()];
-    let mut next = 0;
-    for (keys, mut word) in keys.chunks_mut(64).zip(nulls.inner().bit_chunks().iter_padded()) {
-        for key in keys {
-            *key = dense[next];
-            next += (word & 1) as usize;
-            word >>= 1;
-        }
-    }
+    let keys = nyala_simd::spread(dense, nulls.inner().bit_chunks().iter_padded(), nulls.len());
     UInt32Array::new(keys.into(), Some(nulls))
 }

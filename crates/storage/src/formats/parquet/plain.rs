@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrow::array::{BinaryViewArray, make_view};
-use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::buffer::{BooleanBuffer, Buffer, ScalarBuffer};
 use arrow::util::bit_util::get_bit;
 use bytes::Bytes;
 use nyala_types::text::MICROS_PER_DAY;
@@ -117,7 +117,20 @@ impl Plain {
         })
     }
 
-    fn fixed<const WIDTH: usize, T>(
+    /// 64-bit integers. Those that fill the page, as a dictionary's do, are not copied.
+    pub fn words(&self, picks: &Picks) -> Result<ScalarBuffer<i64>, Problem> {
+        let is_usable =
+            cfg!(target_endian = "little") && self.data.as_ptr().cast::<i64>().is_aligned();
+        if is_usable
+            && picks.len() * size_of::<i64>() == self.data.len()
+            && picks.end() == picks.len()
+        {
+            return Ok(ScalarBuffer::new(self.data.clone().into(), 0, picks.len()));
+        }
+        Ok(self.fixed(picks, i64::from_le_bytes)?.into())
+    }
+
+    pub fn fixed<const WIDTH: usize, T>(
         &self,
         picks: &Picks,
         read: impl Fn([u8; WIDTH]) -> T,

@@ -5,13 +5,13 @@ use std::ops::Range;
 use arrow::array::{ArrayRef, new_empty_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use bytes::Bytes;
-use parquet::column::page::{Page, PageReader};
+use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::serialized_reader::SerializedPageReader;
 
-use crate::formats::parquet::chunk::{MISCOUNTED, join, pages_of};
+use crate::formats::parquet::chunk::join;
 use crate::formats::parquet::hybrid::Hybrid;
 use crate::formats::parquet::page::{Sections, Values};
+use crate::formats::parquet::pages::{MISCOUNTED, Pages};
 use crate::formats::parquet::plain::{Picks, Plain};
 use crate::formats::parquet::{FileColumn, guarded};
 use crate::formats::{Decoded, Origin, Problem};
@@ -28,7 +28,7 @@ pub(super) struct Entries {
 }
 
 pub(crate) struct LeafDecoder {
-    pages: SerializedPageReader<Bytes>,
+    pages: Pages,
     row_count: usize,
     dictionary: Option<ArrayRef>,
     page: LeafPage,
@@ -59,7 +59,7 @@ struct Harvest {
 
 impl LeafDecoder {
     pub fn new(chunk: &ColumnChunkMetaData, bytes: Bytes, rows: usize) -> Result<Self, Problem> {
-        let pages = pages_of(chunk, bytes)?;
+        let pages = Pages::new(chunk, bytes)?;
         Ok(Self { pages, row_count: rows, dictionary: None, page: LeafPage::default() })
     }
 
@@ -132,16 +132,16 @@ impl LeafDecoder {
         origin: Origin,
     ) -> Result<bool, Problem> {
         let mut rows_before = self.page.rows.end;
-        while let Some(header) = self.pages.peek_next_page()? {
+        while let Some(header) = self.pages.peek()? {
             // The row counts of pages with repetition are missing or, from some writers, wrong.
             let rows = header.num_levels.filter(|_| column.descriptor.max_rep_level() == 0);
             let is_passed = rows.is_some_and(|rows| rows_before.saturating_add(rows) <= first_row);
             if is_passed || (header.is_dict && !column.has_values()) {
                 rows_before += rows.unwrap_or(0);
-                self.pages.skip_next_page()?;
+                self.pages.skip()?;
                 continue;
             }
-            match self.pages.get_next_page()?.ok_or(MISCOUNTED)? {
+            match self.pages.read()? {
                 Page::DictionaryPage { buf, num_values, .. } if self.dictionary.is_none() => {
                     let all = Picks::Range(0..num_values as usize);
                     self.dictionary = Some(column.read(&mut Plain::new(buf), &all, origin)?);

@@ -1,0 +1,88 @@
+//! Batches that wait on disk, in a scratch file that goes when the last of them is dropped.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use datafusion_common::{Result, internal_datafusion_err};
+use datafusion_execution::runtime_env::RuntimeEnv;
+use datafusion_execution::spill_file::{SpillFile, SpillWriter};
+use datafusion_physical_plan::metrics::SpillMetrics;
+
+use crate::operator::new_batch;
+
+/// A batch in memory or on disk.
+#[derive(Clone)]
+pub(crate) enum Piece {
+    Held(RecordBatch),
+    Spilled { file: Arc<dyn SpillFile>, offset: u64, bytes: usize, rows: usize },
+}
+
+impl Piece {
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Held(batch) => batch.num_rows(),
+            Self::Spilled { rows, .. } => *rows,
+        }
+    }
+
+    pub fn load(&self) -> Result<RecordBatch> {
+        let (file, offset, mut encoded) = match self {
+            Self::Held(batch) => return Ok(batch.clone()),
+            Self::Spilled { file, offset, bytes, .. } => (file, *offset, vec![0; *bytes]),
+        };
+        let lost = || internal_datafusion_err!("a spilled batch is missing from its file");
+        let mut file = File::open(file.path().ok_or_else(lost)?)?;
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(&mut encoded)?;
+        Ok(StreamReader::try_new(&encoded[..], None)?.next().ok_or_else(lost)??)
+    }
+}
+
+/// Makes its file when it is first needed.
+pub(crate) struct Spiller {
+    runtime: Arc<RuntimeEnv>,
+    metrics: SpillMetrics,
+    open: Option<(Arc<dyn SpillFile>, Box<dyn SpillWriter>)>,
+    written_bytes: u64,
+}
+
+impl Spiller {
+    pub fn new(runtime: Arc<RuntimeEnv>, metrics: SpillMetrics) -> Self {
+        Self { runtime, metrics, open: None, written_bytes: 0 }
+    }
+
+    pub fn has_spilled(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub fn spill(&mut self, batch: &RecordBatch) -> Result<Piece> {
+        let (file, writer) = match &mut self.open {
+            Some(open) => open,
+            None => {
+                let file = self.runtime.disk_manager.create_tmp_file("spilling")?;
+                self.metrics.spill_file_count.add(1);
+                self.open.insert((Arc::clone(&file), file.open_writer()?))
+            }
+        };
+        // A string column would be written with all the buffers that it shares.
+        let columns = batch.columns().iter().map(|column| match column.as_binary_view_opt() {
+            Some(strings) => Arc::new(strings.gc()) as ArrayRef,
+            None => Arc::clone(column),
+        });
+        let rows = batch.num_rows();
+        let mut encoder = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+        encoder.write(&new_batch(batch.schema_ref(), columns.collect(), rows)?)?;
+        let encoded = encoder.into_inner()?;
+        writer.write_all(&encoded)?;
+        writer.flush()?;
+        let (offset, bytes) = (self.written_bytes, encoded.len());
+        self.written_bytes += bytes as u64;
+        self.metrics.spilled_bytes.add(bytes);
+        self.metrics.spilled_rows.add(rows);
+        Ok(Piece::Spilled { file: Arc::clone(file), offset, bytes, rows })
+    }
+}

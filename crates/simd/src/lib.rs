@@ -1,0 +1,35 @@
+//! Loops over slices, in the widest instructions that the CPU has.
+//!
+//! The binary is built for any CPU of its architecture. On x86-64, code under [`widest`] is compiled
+//! a second time for AVX2, and the CPU decides at run time which copy runs.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod bits;
+mod unpack;
+
+pub use bits::{set_positions, spread};
+pub use unpack::Unpacker;
+
+/// Runs `work` with the widest instructions. They reach only the code that is inlined into it.
+#[inline(always)]
+pub fn widest<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(cpu) = avx2::Cpu::detect() {
+        return cpu.run(work);
+    }
+    work()
+}
+
+/// Starts to load a value into the cache, so that the misses of a loop overlap.
+#[inline(always)]
+pub fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch reads nothing that the program can see.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = value;
+}
