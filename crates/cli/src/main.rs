@@ -1,5 +1,6 @@
 //! The `nyala` command.
 
+mod allocator;
 mod console;
 mod demo;
 mod error;
@@ -18,10 +19,8 @@ use crate::console::Console;
 use crate::error::Result;
 use crate::flags::{Command, SqlFlags};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    allocator::keep_freed_memory();
     let arguments = std::env::args_os().collect();
     let outcome = match flagfile::parse(arguments).unwrap_or_else(|error| error.exit()) {
         Command::Sql(flags) => sql(flags),

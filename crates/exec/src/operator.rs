@@ -1,6 +1,7 @@
 //! What DataFusion asks of every operator: plan properties, batches and metrics.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -72,8 +73,13 @@ pub(crate) fn slices(
     batch: &RecordBatch,
     rows: usize,
 ) -> impl Iterator<Item = RecordBatch> + use<> {
-    let (batch, all_rows) = (batch.clone(), batch.num_rows());
-    (0..all_rows).step_by(rows).map(move |start| batch.slice(start, rows.min(all_rows - start)))
+    let batch = batch.clone();
+    ranges(batch.num_rows(), rows).map(move |rows| batch.slice(rows.start, rows.len()))
+}
+
+/// `count` items in ranges of at most `length`.
+pub(crate) fn ranges(count: usize, length: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..count).step_by(length).map(move |start| start..count.min(start + length))
 }
 
 /// The methods of `ExecutionPlan` that need only the fields `properties` and `metrics`.

@@ -20,11 +20,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::QueryContext;
 use crate::groups::Groups;
-use crate::key_words::{NAN_WORD, words};
+use crate::key_words::words;
 use crate::operator::{
     display_by_name, exactly, operator_basics, output_stream, partition_count, unordered,
 };
 use crate::retention::compact_batch;
+use crate::sort::{float_order, string_start};
 
 /// With more partitions than this, and few rows in each, judging costs more than it saves.
 const MAX_SPARSE_PARTITIONS: usize = 1 << 18;
@@ -166,14 +167,11 @@ impl Leaders {
 /// A row with a lesser word sorts earlier. Rows with the same word may sort in any order.
 fn sort_words(key: &ArrayRef, descending: bool, nulls_first: bool) -> Vec<i64> {
     let mut sorted: Vec<i64> = if let Some(strings) = key.as_binary_view_opt() {
-        let start = |bytes: &[u8]| std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0));
-        strings.bytes_iter().map(|bytes| i64::from_be_bytes(start(bytes)) ^ i64::MIN).collect()
+        strings.bytes_iter().map(string_start).collect()
     } else if let Some(decimals) = key.as_primitive_opt::<Decimal128Type>() {
         decimals.values().iter().map(|&digits| wide_word(digits)).collect()
     } else if key.data_type().is_floating() {
-        let ordered =
-            |&bits: &i64| if bits == NAN_WORD { i64::MIN } else { bits ^ (bits >> 63 & i64::MAX) };
-        words(key).iter().map(ordered).collect()
+        words(key).iter().map(|&bits| float_order(bits)).collect()
     } else {
         words(key).to_vec()
     };

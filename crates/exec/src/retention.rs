@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch};
 use datafusion_common::Result;
+use datafusion_execution::TaskContext;
+use datafusion_execution::memory_pool::MemoryLimit;
 
 use crate::operator::new_batch;
 
@@ -19,6 +21,14 @@ pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
     match array.as_binary_view_opt().filter(is_sparse) {
         Some(strings) => Arc::new(strings.gc()),
         None => array,
+    }
+}
+
+/// The most that the query may ever hold.
+pub(crate) fn budget_bytes(task: &TaskContext) -> usize {
+    match task.memory_pool().memory_limit() {
+        MemoryLimit::Finite(bytes) => bytes,
+        MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
     }
 }
 

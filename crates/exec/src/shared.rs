@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::{Result, internal_err};
 use datafusion_execution::TaskContext;
-use datafusion_execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion_execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion_physical_plan::coop::make_cooperative;
 use datafusion_physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, Gauge, MetricBuilder, SpillMetrics,
@@ -17,7 +17,7 @@ use crate::operator::{
     PEAK_MEMORY, display_by_name, exactly, new_batch, operator_basics, output_stream,
     partition_count, unordered,
 };
-use crate::retention::{batch_bytes, compact_batch};
+use crate::retention::{batch_bytes, budget_bytes, compact_batch};
 use crate::shared_work::{SharedWork, in_parallel};
 use crate::spill::{Piece, Spiller};
 
@@ -48,10 +48,7 @@ async fn materialize(
     let consumer = MemoryConsumer::new("WITH clause").with_can_spill(true);
     let reservation = Arc::new(consumer.register(task.memory_pool()));
     // Once it is held nothing can make it spill, so it leaves most of the budget to its readers.
-    let max_bytes = match task.memory_pool().memory_limit() {
-        MemoryLimit::Finite(bytes) => bytes / 4,
-        _ => usize::MAX,
-    };
+    let max_bytes = budget_bytes(&task) / 4;
     let mut jobs = Vec::new();
     for partition in 0..partition_count(&input) {
         let (reservation, peak_memory) = (Arc::clone(&reservation), peak_memory.clone());

@@ -162,7 +162,7 @@ pub(crate) async fn in_parallel<T: Send + 'static>(
     Ok(results.into_iter().flatten().collect())
 }
 
-fn flatten<T>(joined: Result<Result<T>, JoinError>) -> Result<T> {
+pub(crate) fn flatten<T>(joined: Result<Result<T>, JoinError>) -> Result<T> {
     joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 

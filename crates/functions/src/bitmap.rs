@@ -37,14 +37,11 @@ fn test_zipped<T: Copy>(left: &[T], right: &[T], test: impl Fn(T, T) -> bool) ->
     let (right_chunks, right_rest) = right.as_chunks::<WORD_BITS>();
     let last = pack(left_rest.iter().zip(right_rest).map(|(a, b)| test(*a, *b)));
     let mut words = vec![last; left_chunks.len() + 1];
-    widest(
-        #[inline(always)]
-        || {
-            for (word, (a, b)) in words.iter_mut().zip(left_chunks.iter().zip(right_chunks)) {
-                *word = pack(a.iter().zip(b).map(|(a, b)| test(*a, *b)));
-            }
-        },
-    );
+    widest!({
+        for (word, (a, b)) in words.iter_mut().zip(left_chunks.iter().zip(right_chunks)) {
+            *word = pack(a.iter().zip(b).map(|(a, b)| test(*a, *b)));
+        }
+    });
     BooleanBuffer::new(words.into(), 0, left.len())
 }
 

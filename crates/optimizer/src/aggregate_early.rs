@@ -3,7 +3,7 @@
 //! The early step groups by every column of that input that is read above it, so a group meets the
 //! same rows in each join as all its members would have. The original aggregation merges the parts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use nyala_expr::{Column, Expr, JoinKind, Op};
 use nyala_functions::{TwoSteps, two_steps};
@@ -24,10 +24,12 @@ pub(crate) fn aggregate_early(plan: &mut Plan, estimator: &mut Estimator, names:
         return;
     }
     plan.walk_up_mut(&mut |plan| {
-        let attempts = [false, true].into_iter().filter_map(|splits_cases| {
-            let calls = split_calls(plan, splits_cases)?;
-            Some((best_place(plan, &calls, estimator)?, calls))
-        });
+        let attempts = [(false, false), (true, false), (false, true)].into_iter().filter_map(
+            |(splits_cases, leaves_extremes)| {
+                let calls = split_calls(plan, splits_cases, leaves_extremes)?;
+                Some((best_place(plan, &calls, estimator)?, calls))
+            },
+        );
         if let Some((place, calls)) =
             attempts.min_by(|(a, _), (b, _)| a.cost_share.total_cmp(&b.cost_share))
         {
@@ -46,10 +48,15 @@ struct SplitCall {
     branches: Vec<Vec<Expr>>,
 }
 
-fn split_calls(plan: &Plan, splits_cases: bool) -> Option<Vec<SplitCall>> {
+/// `min` and `max` do not mind that rows are merged, so they can be left whole after the joins. Such
+/// a call has no branches, and its argument is among the conditions.
+fn split_calls(plan: &Plan, splits_cases: bool, leaves_extremes: bool) -> Option<Vec<SplitCall>> {
     let Operator::Aggregate { calls, .. } = &plan.operator else { return None };
     let split = |call: &AggregateCall| {
         let (conditions, branches) = match &call.args[..] {
+            args if leaves_extremes && matches!(&*call.function.name, "min" | "max") => {
+                (args.to_vec(), Vec::new())
+            }
             [Expr { op: Op::Case, args, .. }] if splits_cases => {
                 let conditions = args.chunks_exact(2).map(|branch| branch[0].clone());
                 (conditions.collect(), args.chunks(2).map(|b| b[b.len() - 1..].to_vec()).collect())
@@ -85,7 +92,9 @@ fn best_place(plan: &Plan, calls: &[SplitCall], estimator: &Estimator) -> Option
     let (mut node, mut path, mut best) = (&plan.inputs[0], vec![0], None::<Place>);
     // The rows that will really come, once runtime filters have dropped theirs.
     let mut rows = node.estimated_rows;
-    let mut cost_above = rows * grouping_cost(keys, calls.len(), estimator.groups(keys, rows));
+    let late_calls = calls.iter().map(|call| 1 + 2 * call.conditions.len()).sum();
+    let early_calls = branches.iter().filter(|args| !has_null(args)).collect::<HashSet<_>>().len();
+    let mut cost_above = rows * grouping_cost(keys, late_calls, estimator.groups(keys, rows));
     // The estimates of columns reflect every filter up to the aggregation, even those that come later.
     let mut later_reduction = 1.0;
     while let Some(side) = descend(node, &mut branches, &mut read) {
@@ -111,13 +120,17 @@ fn best_place(plan: &Plan, calls: &[SplitCall], estimator: &Estimator) -> Option
             continue;
         }
         let groups = (estimator.groups(&keys, rows) * later_reduction).min(rows);
-        let early = rows * grouping_cost(&keys, calls.len(), groups) + groups * GROUP_COST;
+        let early = rows * grouping_cost(&keys, early_calls, groups) + groups * GROUP_COST;
         let cost_share = early / cost_above + groups / rows;
         if cost_share < best.as_ref().map_or(MAX_COST_SHARE, |best| best.cost_share) {
             best = Some(Place { path: path.clone(), keys, branches: branches.clone(), cost_share });
         }
     }
     best
+}
+
+fn has_null(args: &[Expr]) -> bool {
+    args.iter().any(|arg| arg.as_literal().is_some_and(Value::is_null))
 }
 
 /// Of making one group and passing it on. The unit is about the time to add up one number.
@@ -179,12 +192,13 @@ fn descend(node: &Plan, branches: &mut [Vec<Expr>], read: &mut ColumnSet) -> Opt
 fn insert(plan: &mut Plan, place: Place, split: Vec<SplitCall>, names: &mut Columns) {
     let Operator::Aggregate { calls, .. } = &mut plan.operator else { return };
     let (mut early, mut branches) = (Vec::<AggregateCall>::new(), place.branches.into_iter());
-    for (call, SplitCall { steps, conditions, .. }) in calls.iter_mut().zip(split) {
+    let split = calls.iter_mut().zip(split).filter(|(_, split)| !split.branches.is_empty());
+    for (call, SplitCall { steps, conditions, .. }) in split {
         let branches: Vec<_> = branches.by_ref().take(conditions.len() + 1).collect();
         let parts = steps.parts.into_iter().map(|function| {
             let mut results: Vec<_> = (branches.iter())
                 .map(|args| {
-                    if args.iter().any(|arg| arg.as_literal().is_some_and(Value::is_null)) {
+                    if has_null(args) {
                         return Expr::null(function.returns.clone());
                     }
                     let known = early

@@ -6,6 +6,7 @@
 
 mod aggregate_early;
 mod cascade_rollup;
+mod common_expressions;
 mod decorrelate;
 mod drop_empty;
 mod estimate;
@@ -16,6 +17,7 @@ mod inline_shared;
 mod join_order;
 mod limit_ranks;
 mod limit_windows;
+mod number_strings;
 mod outer_to_anti;
 mod outer_to_inner;
 mod prune_columns;
@@ -110,7 +112,15 @@ pub fn arrange(query: &mut QueryPlan, settings: Settings) {
         estimator.shared_rows.push(plan.estimated_rows);
     }
     prune_columns::prune_columns(query);
+    if settings.plan_rewrites {
+        number_strings::number_strings(query);
+    }
     if settings.runtime_filters {
         runtime_filters::place_runtime_filters(query);
+    }
+    if settings.expression_rewrites {
+        for plan in query.shared.iter_mut().chain([&mut query.root]) {
+            common_expressions::share_common_expressions(plan, &mut query.columns);
+        }
     }
 }

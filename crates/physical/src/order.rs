@@ -5,10 +5,12 @@ use std::sync::Arc;
 use arrow::compute::SortOptions;
 use datafusion_common::Result;
 use datafusion_physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion_physical_plan::ExecutionPlanProperties;
 use datafusion_physical_plan::limit::GlobalLimitExec;
-use datafusion_physical_plan::sorts::sort::SortExec;
+use datafusion_physical_plan::sorts::sort;
 use datafusion_physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use itertools::Itertools;
+use nyala_exec::SortExec;
 use nyala_plan::{ColumnSet, Operator, Plan, SortKey};
 
 use crate::{Lowering, Step};
@@ -89,10 +91,15 @@ impl Lowering<'_> {
         let Some(ordering) = LexOrdering::new(self.sort_exprs(keys, &input)?) else {
             return Ok(input);
         };
-        let exec = SortExec::new(ordering, Arc::clone(&input.exec))
-            .with_preserve_partitioning(true)
-            .with_fetch(fetch);
-        let mut step = self.step_over(if fetch.is_some() { "TOP-N" } else { "SORT" }, exec, input);
+        let source = Arc::clone(&input.exec);
+        let mut step = if fetch.is_some() {
+            let exec = sort::SortExec::new(ordering, source).with_preserve_partitioning(true);
+            self.step_over("TOP-N", exec.with_fetch(fetch), input)
+        } else if source.equivalence_properties().ordering_satisfy(ordering.clone())? {
+            return Ok(input);
+        } else {
+            self.step_over("SORT", SortExec::new(source, ordering), input)
+        };
         step.node.lines.push(format!("order by: {}", self.describe_order(keys)));
         if let Some(rows) = fetch {
             step.node.detail = format!("LIMIT={rows}");

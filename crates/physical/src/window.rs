@@ -9,7 +9,9 @@ use datafusion_physical_plan::windows::{
     BoundedWindowAggExec, WindowAggExec, WindowExpr, create_window_expr,
 };
 use itertools::Itertools;
-use nyala_exec::{Analytic, RankLimitExec, RankLimitSpec, Reach, WindowExec, WindowSpec};
+use nyala_exec::{
+    Analytic, NumberKeysExec, RankLimitExec, RankLimitSpec, Reach, WindowExec, WindowSpec,
+};
 use nyala_expr::{Column, schema_of};
 use nyala_functions::{FunctionKind, aggregate_udf, kind_of, running_aggregate, window_udf};
 use nyala_plan::{ColumnSet, Frame, Plan, SortKey, Window, WindowCall};
@@ -27,6 +29,11 @@ impl Lowering<'_> {
         let input = self.input(plan, needed)?;
         let input = self.narrow(input, &(needed | &plan.operator.read_columns()))?;
         let keys: Vec<_> = window.partition_by.iter().unique().cloned().collect();
+        if let [call] = &window.calls[..]
+            && &*call.function.name == Window::KEY_NUMBER
+        {
+            return Ok(self.number_keys(input, &keys, call.column()));
+        }
         let input = self.limit_ranks(input, window);
         let order =
             keys.iter().cloned().map(SortKey::ascending).chain(window.order_by.iter().cloned());
@@ -64,6 +71,20 @@ impl Lowering<'_> {
         }
         step.columns.extend(added);
         Ok(step)
+    }
+
+    fn number_keys(&mut self, input: Step, keys: &[Column], number: Column) -> Step {
+        let mut input = self.gather(input);
+        let places = input
+            .columns
+            .iter()
+            .positions(|column| keys.iter().any(|key| key.id == column.id))
+            .collect();
+        input.columns.push(number);
+        let exec = NumberKeysExec::new(Arc::clone(&input.exec), places, schema_of(&input.columns));
+        let mut step = self.step_over("NUMBER KEYS", exec, input);
+        step.node.lines.extend(self.line("keys", keys.iter().map(Column::expr)));
+        step
     }
 
     fn limit_ranks(&mut self, input: Step, window: &Window) -> Step {

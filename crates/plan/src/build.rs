@@ -63,9 +63,24 @@ impl Plan {
         order_by: Vec<SortKey>,
         columns: &mut Columns,
     ) -> (Self, Column) {
-        let number = columns.add("row_number()", Type::BigInt);
-        let function =
-            Signature { name: "row_number".into(), parameters: Vec::new(), returns: Type::BigInt };
+        self.add_number("row_number", Type::BigInt, partition_by, order_by, columns)
+    }
+
+    /// Adds a column that is the same for two rows exactly if their keys are.
+    pub fn number_keys(self, keys: Vec<Column>, columns: &mut Columns) -> (Self, Column) {
+        self.add_number(Window::KEY_NUMBER, Type::Int, keys, Vec::new(), columns)
+    }
+
+    fn add_number(
+        self,
+        name: &str,
+        ty: Type,
+        partition_by: Vec<Column>,
+        order_by: Vec<SortKey>,
+        columns: &mut Columns,
+    ) -> (Self, Column) {
+        let number = columns.add(format!("{name}()"), ty.clone());
+        let function = Signature { name: name.into(), parameters: Vec::new(), returns: ty };
         let call = WindowCall {
             output: number.id,
             function,

@@ -122,6 +122,10 @@ impl Operator {
                 if let JoinKind::LeftMark(mark) | JoinKind::RightMark(mark) = &mut join.kind {
                     rename(mark);
                 }
+                for filter in &mut join.runtime_filters {
+                    rename_in(&mut filter.probe, &rename);
+                    rename_in(&mut filter.build, &rename);
+                }
             }
             Self::Aggregate { keys, calls } => {
                 rename_all(keys);

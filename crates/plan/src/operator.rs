@@ -152,6 +152,11 @@ pub struct Window {
     pub rank_limit: Option<RankLimit>,
 }
 
+impl Window {
+    /// The function, alone in its window, that gives each partition a number. No query can call it.
+    pub const KEY_NUMBER: &str = "key number";
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RankLimit {
     pub rank: usize,

@@ -1,7 +1,5 @@
 //! Between bitmaps, given as words with their lowest bit first, and lists of 32-bit values.
 
-use crate::widest;
-
 /// For each byte, the positions of its set bits.
 static POSITIONS: [[u32; 8]; 256] = by_byte(false);
 /// For each bit of each byte, the number of set bits below it.
@@ -28,7 +26,7 @@ const fn by_byte(ranks: bool) -> [[u32; 8]; 256] {
 pub fn set_positions(words: impl Iterator<Item = u64>, count: usize) -> Vec<u32> {
     const FEW: usize = 4;
     let mut positions = vec![0; count + 8];
-    widest(|| {
+    crate::widest!({
         let mut found = 0;
         for (mut word, first) in words.zip((0_u32..).step_by(64)) {
             let set = word.count_ones() as usize;
@@ -57,7 +55,7 @@ pub fn spread(mut dense: Vec<u32>, words: impl Iterator<Item = u64>, bits: usize
     let mut values = vec![0; bits.next_multiple_of(64)];
     #[cfg(target_arch = "x86_64")]
     let cpu = crate::avx2::Cpu::detect();
-    widest(|| {
+    crate::widest!({
         let mut next = 0;
         for (values, word) in values.as_chunks_mut::<64>().0.iter_mut().zip(words) {
             for (values, byte) in values.as_chunks_mut().0.iter_mut().zip(word.to_le_bytes()) {

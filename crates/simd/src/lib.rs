@@ -1,6 +1,6 @@
 //! Loops over slices, in the widest instructions that the CPU has.
 //!
-//! The binary is built for any CPU of its architecture. On x86-64, code under [`widest`] is compiled
+//! The binary is built for any CPU of its architecture. On x86-64, code under [`widest!`] is compiled
 //! a second time for AVX2, and the CPU decides at run time which copy runs.
 
 #[cfg(target_arch = "x86_64")]
@@ -11,9 +11,21 @@ mod unpack;
 pub use bits::{set_positions, spread};
 pub use unpack::Unpacker;
 
-/// Runs `work` with the widest instructions. They reach only the code that is inlined into it.
+/// Evaluates an expression with the widest instructions. They reach only the code that is inlined
+/// into it, and `?` or `return` leaves only the expression.
+#[macro_export]
+macro_rules! widest {
+    ($work:expr) => {
+        $crate::run_widest(
+            #[inline(always)]
+            || $work,
+        )
+    };
+}
+
+#[doc(hidden)]
 #[inline(always)]
-pub fn widest<R>(work: impl FnOnce() -> R) -> R {
+pub fn run_widest<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     if let Some(cpu) = avx2::Cpu::detect() {
         return cpu.run(work);

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion_common::Result;
 use datafusion_execution::TaskContext;
-use datafusion_execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion_execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion_physical_plan::metrics::SpillMetrics;
 
 use super::table::{Layout, Table};
 use crate::partitions::{LEVEL_COUNT, Partitions};
-use crate::retention::batch_bytes;
+use crate::retention::{batch_bytes, budget_bytes};
 use crate::spill::{Piece, Spiller};
 
 /// A table of this many groups is leaving the cache, and grows on only if they will meet again.
@@ -69,10 +69,7 @@ impl Collector {
         let consumer = MemoryConsumer::new("aggregation").with_can_spill(true);
         let memory = consumer.register(task.memory_pool());
         // The array of a table must leave most of a small budget to the groups.
-        let affordable_slots = match task.memory_pool().memory_limit() {
-            MemoryLimit::Finite(bytes) => bytes / 256,
-            _ => usize::MAX,
-        };
+        let affordable_slots = budget_bytes(task) / 256;
         Ok(Self {
             table: Table::new(layout, expected_rows.min(affordable_slots))?,
             ascending: Vec::new(),

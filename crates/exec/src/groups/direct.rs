@@ -33,7 +33,7 @@ impl SmallKey {
             words = filled.into();
         }
         let widen = |(low, high): (i64, i64), &word: &i64| (low.min(word), high.max(word));
-        let range = widest(|| words.iter().fold((i64::MAX, i64::MIN), widen));
+        let range = widest!(words.iter().fold((i64::MAX, i64::MIN), widen));
         Some(Self { words, null_rows, range: Some(range) })
     }
 }
@@ -113,7 +113,7 @@ impl Direct {
         let mut places = vec![0_u32; numbers.len()];
         for (key, &Digit { low, span, weight }) in keys.iter().zip(&self.digits) {
             let offset = |word: i64| (word.wrapping_sub(low) as u32).wrapping_mul(weight);
-            widest(|| {
+            widest!({
                 for (place, &word) in places.iter_mut().zip(&key.words[..]) {
                     *place = place.wrapping_add(offset(word));
                 }

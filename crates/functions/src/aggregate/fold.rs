@@ -1,8 +1,7 @@
 //! Makes every kind of accumulator (grouped, ungrouped, sliding, running) from one definition.
 
 use std::fmt::Debug;
-use std::hint::select_unpredictable;
-use std::mem::needs_drop;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
@@ -13,6 +12,7 @@ use datafusion_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
 use super::udf::{Accumulators, Running};
 use super::{Aggregate, nulls_in};
+use crate::set_positions;
 
 /// An aggregate whose states combine associatively.
 pub trait Fold: Clone + Debug + Send + Sync + 'static {
@@ -103,34 +103,35 @@ impl<S: Default> Target<'_, S> {
             (Some(groups), None) => {
                 values.zip(groups).for_each(|(value, group)| add(&mut states[*group], value));
             }
-            // NULLs go to a spare state, which spares a branch that could not be predicted.
-            (Some(groups), Some(nulls)) if !needs_drop::<S>() => {
-                let mut spare = S::default();
-                for ((value, group), valid) in values.zip(groups).zip(nulls.inner()) {
-                    add(select_unpredictable(valid, &mut states[*group], &mut spare), value);
-                }
-            }
             (Some(groups), Some(nulls)) => {
-                for ((value, group), valid) in values.zip(groups).zip(nulls.inner()) {
-                    if valid {
-                        add(&mut states[*group], value);
-                    }
-                }
+                for_each_valid(values, nulls, |row, value| add(&mut states[groups[row]], value));
             }
             (None, nulls) => {
                 // A local state can stay in registers.
                 let mut state = std::mem::take(&mut states[0]);
                 match nulls {
                     None => values.for_each(|value| add(&mut state, value)),
-                    Some(nulls) => values
-                        .zip(nulls)
-                        .filter(|(_, valid)| *valid)
-                        .for_each(|(value, _)| add(&mut state, value)),
+                    Some(nulls) => for_each_valid(values, nulls, |_, value| add(&mut state, value)),
                 }
                 states[0] = state;
             }
         }
         *heap_bytes = held;
+    }
+}
+
+/// Jumps from one value to the next that is not NULL, since a branch on each could not be predicted.
+#[inline]
+fn for_each_valid<V>(
+    mut values: impl Iterator<Item = V>,
+    nulls: &NullBuffer,
+    mut visit: impl FnMut(usize, V),
+) {
+    let mut next = 0;
+    for row in set_positions(nulls.inner()).into_iter().map(|row| row as usize) {
+        let Some(value) = values.nth(row - next) else { return };
+        visit(row, value);
+        next = row + 1;
     }
 }
 

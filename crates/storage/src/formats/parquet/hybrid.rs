@@ -85,7 +85,7 @@ impl Hybrid {
     pub fn read_bits(self, count: usize) -> Result<BooleanBuffer, Problem> {
         let data = &self.data[..];
         let mut bits = vec![0_u8; count / 8 + 16];
-        let mut fill = || {
+        let filled = widest!({
             let (mut run, mut position) = (Run::default(), 0);
             while position < count {
                 run = run.holding(position, data, 1)?;
@@ -98,8 +98,8 @@ impl Hybrid {
                 position = run.end.min(position + WORD_BITS);
             }
             Some(())
-        };
-        widest(&mut fill).ok_or(TRUNCATED)?;
+        });
+        filled.ok_or(TRUNCATED)?;
         Ok(BooleanBuffer::new(Buffer::from_vec(bits), 0, count))
     }
 
@@ -119,35 +119,32 @@ impl Hybrid {
     pub fn read(&mut self, wanted: Range<usize>) -> Result<Vec<u32>, Problem> {
         let (data, bit_width, unpacker) = (&self.data[..], self.bit_width, self.unpacker);
         let (mut run, mut values) = (self.run, vec![0; wanted.len() + BLOCK]);
-        let last_run = widest(
-            #[inline(always)]
-            || {
-                let mut position = wanted.start;
-                while position < wanted.end {
-                    run = run.holding(position, data, bit_width)?;
-                    let (stored, skipped) = (&data[run.offset..], position - run.start);
-                    let out = &mut values[position - wanted.start..];
-                    let mut count = run.end.min(wanted.end) - position;
-                    if !run.is_packed {
-                        let block = [unpacker.value(stored, 0); BLOCK];
-                        out[..BLOCK].copy_from_slice(&block);
-                        for start in (BLOCK..count).step_by(BLOCK) {
-                            out[start..start + BLOCK].copy_from_slice(&block);
-                        }
-                    } else if skipped % 8 > 0 {
-                        (out[0], count) = (unpacker.value(stored, skipped), 1);
-                    } else {
-                        let mut offset = skipped / 8 * bit_width;
-                        for group in &mut out.as_chunks_mut().0[..count.div_ceil(8)] {
-                            *group = unpacker.group(&stored[offset..]);
-                            offset += bit_width;
-                        }
+        let last_run = widest!({
+            let mut position = wanted.start;
+            while position < wanted.end {
+                run = run.holding(position, data, bit_width)?;
+                let (stored, skipped) = (&data[run.offset..], position - run.start);
+                let out = &mut values[position - wanted.start..];
+                let mut count = run.end.min(wanted.end) - position;
+                if !run.is_packed {
+                    let block = [unpacker.value(stored, 0); BLOCK];
+                    out[..BLOCK].copy_from_slice(&block);
+                    for start in (BLOCK..count).step_by(BLOCK) {
+                        out[start..start + BLOCK].copy_from_slice(&block);
                     }
-                    position += count;
+                } else if skipped % 8 > 0 {
+                    (out[0], count) = (unpacker.value(stored, skipped), 1);
+                } else {
+                    let mut offset = skipped / 8 * bit_width;
+                    for group in &mut out.as_chunks_mut().0[..count.div_ceil(8)] {
+                        *group = unpacker.group(&stored[offset..]);
+                        offset += bit_width;
+                    }
                 }
-                Some(run)
-            },
-        );
+                position += count;
+            }
+            Some(run)
+        });
         self.run = last_run.ok_or(TRUNCATED)?;
         values.truncate(wanted.len());
         Ok(values)
@@ -165,7 +162,7 @@ impl Hybrid {
         }
         let (data, bit_width, unpacker) = (&self.data[..], self.bit_width, self.unpacker);
         let (mut run, mut values) = (self.run, vec![0; positions.len()]);
-        let last_run = widest(|| {
+        let last_run = widest!({
             for (value, &position) in values.iter_mut().zip(positions) {
                 run = run.holding(position as usize, data, bit_width)?;
                 let index = select_unpredictable(run.is_packed, position as usize - run.start, 0);

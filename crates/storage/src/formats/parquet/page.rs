@@ -33,7 +33,7 @@ impl DataPage {
         let (rows, encoding) = (page.num_values() as usize, page.encoding());
         let Sections { definition, values, .. } = Sections::of(page, &column.descriptor)?;
         let bits = definition.map(|levels| Hybrid::new(levels, 1)?.read_bits(rows)).transpose()?;
-        let presence = bits.map(|bits| widest(|| Presence::new(bits)));
+        let presence = bits.map(|bits| widest!(Presence::new(bits)));
         let present = presence.as_ref().map_or(rows, |presence| presence.locate(rows).0 as usize);
         let values = Values::new(values, encoding, present, column)?;
         Ok(Self { presence: presence.filter(|_| present < rows), values })
@@ -48,7 +48,7 @@ impl DataPage {
         origin: Origin,
     ) -> Result<Decoded, Problem> {
         let (picks, nulls) = match &self.presence {
-            Some(presence) => widest(|| presence.values_of(rows)),
+            Some(presence) => widest!(presence.values_of(rows)),
             None => (rows, None),
         };
         self.values.read(picks, nulls, column, dictionary, origin)
@@ -88,7 +88,7 @@ impl Values {
                     Picks::Range(range) => hybrid.read(range)?,
                     Picks::Positions(positions) => hybrid.read_at(&positions)?,
                 };
-                let highest = widest(|| keys.iter().fold(0, |highest, &key| key.max(highest)));
+                let highest = widest!(keys.iter().fold(0, |highest, &key| key.max(highest)));
                 if !keys.is_empty() && highest as usize >= dictionary.len() {
                     return Err("a page refers to a value beyond its dictionary".into());
                 }

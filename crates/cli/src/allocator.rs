@@ -1,0 +1,28 @@
+//! The process's allocator.
+
+use std::ffi::c_long;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// `mi_option_purge_delay`, which the bindings do not name.
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+const KEPT_MILLIS: c_long = 30_000;
+
+/// Keeps freed memory for the next query. Getting it anew from the system took up to a fifth of a
+/// large query's time. The variable `MIMALLOC_PURGE_DELAY` overrides this.
+pub fn keep_freed_memory() {
+    // SAFETY: options may be set while no other thread runs, and this is `main`'s first step.
+    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, KEPT_MILLIS) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_option_has_the_default_of_the_purge_delay() {
+        // SAFETY: nothing in the tests sets an option.
+        assert_eq!(unsafe { libmimalloc_sys::mi_option_get(PURGE_DELAY) }, 1000);
+    }
+}
