@@ -23,6 +23,20 @@ def planning_seconds(engine: engines.Engine, sql: str) -> float:
     return median(times)
 
 
+def wide_joins(table: str, key: str, other: str) -> dict[str, str]:
+    """Joins of 20 tables, in the shapes that give a planner the fewest and the most choices."""
+    partners = {
+        "chain": lambda at: f"t{at}.{key} = t{at - 1}.{other}",
+        "star": lambda at: f"t{at}.{key} = t0.{other} + {at}",
+        "clique": lambda at: f"t{at}.{key} = t0.{key}",
+    }
+    return {
+        shape: f"SELECT count(*) FROM {table} t0 "
+        + " ".join(f"JOIN {table} t{at} ON {condition(at)}" for at in range(1, 20))
+        for shape, condition in partners.items()
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=["tpch", "tpcds"])
@@ -41,6 +55,12 @@ def main() -> None:
         ms = {query: 1000 * planning_seconds(engine, sql) for query, sql in queries.items()}
         slowest = max(ms, key=ms.__getitem__)
         print(f"{name}: median {median(ms.values()):.1f} ms, most {ms[slowest]:.1f} ms ({slowest})")
+    joined = {
+        "tpch": ("orders", "o_orderkey", "o_custkey"),
+        "tpcds": ("customer", "c_customer_sk", "c_current_addr_sk"),
+    }
+    for shape, sql in wide_joins(*joined[args.suite]).items():
+        print(f"nyala, a {shape} of 20: {1000 * planning_seconds(entrants['nyala'], sql):.1f} ms")
 
 
 if __name__ == "__main__":

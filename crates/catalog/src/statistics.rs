@@ -1,6 +1,7 @@
 //! Statistics. Files may have changed since these were found, so they guide plans but never answers.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use nyala_types::{Type, Value};
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,16 @@ pub struct ColumnStatistics {
     pub max_bytes: Option<u64>,
     pub true_count: Option<u64>,
     pub false_count: Option<u64>,
+    pub distribution: Option<Arc<Distribution>>,
+}
+
+/// How the values of a column that are not NULL were spread in a sample.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Distribution {
+    /// Each with its share of them.
+    pub frequent: Vec<(Value, f32)>,
+    /// A histogram of the others: the middle value of each of some equally full buckets, in order.
+    pub quantiles: Vec<Value>,
 }
 
 /// What COMPUTE INCREMENTAL STATS keeps of a partition, so that it need not read it again. It takes

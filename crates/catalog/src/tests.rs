@@ -203,7 +203,8 @@ INSERT INTO catalog_tables VALUES ('1', 'shop', 't', 7, '{
   "format": {"text": {"field_delimiter": 44, "line_delimiter": 10, "escape": 92}},
   "statistics": {"row_count": 3, "file_bytes": 40, "columns": {
     "a": {"distinct_count": 2, "null_count": 1, "min": {"bytes": [97, 255]}, "max": {"int": -1},
-          "average_bytes": 1.5, "max_bytes": 2},
+          "average_bytes": 1.5, "max_bytes": 2,
+          "distribution": {"frequent": [[{"bytes": [97]}, 0.25]], "quantiles": [{"bytes": [98]}]}},
     "b": {"min": {"float_bits": 4609434218613702656}, "max": {"decimal": 100000000000000000000}},
     "c": {"min": {"date": 1}, "max": {"timestamp": 2}},
     "d": {"min": "null", "max": {"boolean": true}}}},
@@ -230,6 +231,10 @@ fn example_table() -> Table {
         null_count: Some(1),
         average_bytes: Some(1.5),
         max_bytes: Some(2),
+        distribution: Some(Arc::new(Distribution {
+            frequent: vec![(Value::string("a"), 0.25)],
+            quantiles: vec![Value::string("b")],
+        })),
         ..range(Value::string(b"a\xff"), Value::Int(-1))
     };
     let columns = BTreeMap::from([

@@ -1,13 +1,15 @@
 //! The statistics of tables and of partitions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::types::{StoredType, StoredValue};
 use super::{decode, encode};
 use crate::{
-    ColumnStatistics, ComputedStatistics, FileSummary, PartitionStatistics, Result, SketchedColumn,
+    ColumnStatistics, ComputedStatistics, Distribution, FileSummary, PartitionStatistics, Result,
+    SketchedColumn,
 };
 
 pub(crate) fn encode_partition_statistics(statistics: &PartitionStatistics) -> String {
@@ -94,6 +96,32 @@ struct StoredColumnStatistics {
     max_bytes: Option<u64>,
     true_count: Option<u64>,
     false_count: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    distribution: Option<StoredDistribution>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredDistribution {
+    frequent: Vec<(StoredValue, f32)>,
+    quantiles: Vec<StoredValue>,
+}
+
+impl From<Distribution> for StoredDistribution {
+    fn from(Distribution { frequent, quantiles }: Distribution) -> Self {
+        Self {
+            frequent: frequent.into_iter().map(|(value, share)| (value.into(), share)).collect(),
+            quantiles: quantiles.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<StoredDistribution> for Distribution {
+    fn from(StoredDistribution { frequent, quantiles }: StoredDistribution) -> Self {
+        Self {
+            frequent: frequent.into_iter().map(|(value, share)| (value.into(), share)).collect(),
+            quantiles: quantiles.into_iter().map(Into::into).collect(),
+        }
+    }
 }
 
 impl From<ColumnStatistics> for StoredColumnStatistics {
@@ -107,6 +135,7 @@ impl From<ColumnStatistics> for StoredColumnStatistics {
             max_bytes: column.max_bytes,
             true_count: column.true_count,
             false_count: column.false_count,
+            distribution: column.distribution.map(|shared| Arc::unwrap_or_clone(shared).into()),
         }
     }
 }
@@ -122,6 +151,7 @@ impl From<StoredColumnStatistics> for ColumnStatistics {
             max_bytes: stored.max_bytes,
             true_count: stored.true_count,
             false_count: stored.false_count,
+            distribution: stored.distribution.map(|stored| Arc::new(stored.into())),
         }
     }
 }

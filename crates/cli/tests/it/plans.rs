@@ -76,7 +76,45 @@ const CASES: &[(&str, &str)] = &[
     ("several_distinct_aggregates", "select count(distinct id), count(distinct brand) from items"),
     ("empty_branches", "select id from items where 1 = 2 union all select id from shops"),
     ("top_n_of_analytic", "select rank() over (partition by shop order by amount) r from sales order by r limit 5"),
+    ("aggregate_early", "select region, avg(amount), sum(if(region = 1, item, null)) from sales join shops on shop = id group by 1"),
+    ("cascade_rollup", "select yr, shop, avg(amount) from sales group by rollup(yr, shop)"),
+    ("number_strings", "select os, amount, stddev(shop) from sales join visits using (item) group by 1, 2"),
+    ("limit_ranks", "select * from (select rank() over (partition by shop order by amount) r from sales) v where r < 3"),
+    ("outer_to_anti", "select brand, shops.id from items left join shops using (id) where shops.id is null"),
+    (
+        "share_repeats",
+        "select total from (select shop, sum(amount) total from sales group by 1) a
+         where total > (select avg(total) from (select shop, sum(amount) total from sales s group by 1) b)",
+    ),
+    (
+        "inline_expanding_joins",
+        "with pairs as (select a.id x, b.id y from items a join items b using (brand))
+         select id from shops where region = 1 and id in (select x from pairs) and id in (select y from pairs)",
+    ),
+    ("common_expressions", "select sum(id * brand), max(id * brand + 1), min(if(id > 1, 5 / id, 5 / id + 1)) from items"),
 ];
+
+#[test]
+fn computed_statistics_tell_frequent_values_from_rare_ones() {
+    let warehouse = star();
+    warehouse.rows(
+        "create table skewed stored as parquet as
+         select if(id < 900, 0, id * id) n, concat(if(id % 4 = 0, 'web', 'shop'), '_', cast(id as string)) s from items",
+    );
+    warehouse.rows("compute stats skewed");
+    let cases = [
+        ("n = 0", 900),
+        ("n = 810000", 1),
+        ("n > 900000", 51),
+        ("n < 9", 900),
+        ("s like 'web%'", 250),
+    ];
+    for (predicate, rows) in cases {
+        let plan = warehouse.rows(&format!("explain select n from skewed where {predicate}"));
+        let estimate: i32 = plan.last().unwrap().rsplit('=').next().unwrap().parse().unwrap();
+        assert!((estimate - rows).abs() <= rows / 10, "{predicate}: {estimate}");
+    }
+}
 
 #[test]
 fn plans() {

@@ -151,5 +151,6 @@ fn combine(column: &Column, partitions: &[PartitionStatistics]) -> ColumnStatist
             .then(|| statistics().filter_map(|part| part.max_bytes).max().unwrap_or(0)),
         true_count: is_boolean.then(|| sum(|part| part.true_count)),
         false_count: is_boolean.then(|| sum(|part| part.false_count)),
+        distribution: None,
     }
 }

@@ -12,12 +12,15 @@ use nyala_syntax::quote_name;
 use nyala_types::{Type, Value};
 use tokio::task::block_in_place;
 
+use super::distribution::{MAX_STRING_BYTES, distribution_of};
 use crate::definition::{has_varying_width, quoted_name};
 use crate::statement::StatementContext;
 use crate::{Query, Result, planning};
 
 /// Longer strings are not kept as bounds, since every query on the table loads its statistics.
 const MAX_BOUND_BYTES: usize = 64;
+/// For the histograms of all columns together.
+const SAMPLED_VALUES: usize = 500_000;
 
 pub(super) struct Measurer<'a> {
     pub cx: &'a StatementContext,
@@ -54,8 +57,44 @@ impl Measurer<'_> {
         let (aggregates, name) = (self.aggregates(distinct), quoted_name(&self.table.name));
         let rows = self.select(&format!("SELECT {aggregates} FROM {name}{sample}")).await?;
         let PartitionStatistics { row_count, columns, .. } = self.read(rows.concat(), distinct);
-        let columns = columns.into_iter().map(|(name, column)| (name, column.statistics)).collect();
+        let mut columns: BTreeMap<_, _> =
+            columns.into_iter().map(|(name, column)| (name, column.statistics)).collect();
+        for (column, values) in
+            self.columns.iter().zip(self.sample_values(sample, row_count).await?)
+        {
+            let distribution = distribution_of(values).map(Arc::new);
+            columns.entry(column.name.clone()).or_default().distribution = distribution;
+        }
         Ok(ComputedStatistics { row_count: Some(row_count), file_bytes: 0, columns })
+    }
+
+    /// For each column, its values that are not NULL in some of the table's `row_count` rows.
+    async fn sample_values(&self, sample: &str, row_count: u64) -> Result<Vec<Vec<Value>>> {
+        let mut samples = vec![Vec::new(); self.columns.len()];
+        if samples.is_empty() || row_count == 0 {
+            return Ok(samples);
+        }
+        let wanted = (SAMPLED_VALUES / samples.len()).clamp(1000, 20_000);
+        let value_of = |column: &&Column| match (quote_name(&column.name), &column.ty) {
+            // One byte more than is kept shows that a string is too long.
+            (name, Type::String | Type::Varchar(_)) => {
+                format!("substr({name}, 1, {})", MAX_STRING_BYTES + 1)
+            }
+            (_, Type::Binary) => "NULL".to_owned(),
+            (name, _) => name.into_owned(),
+        };
+        let (values, name) =
+            (self.columns.iter().map(value_of).join(", "), quoted_name(&self.table.name));
+        let (share, most) = (wanted as f64 / row_count as f64, wanted * 2);
+        let sql =
+            format!("SELECT {values} FROM {name}{sample} WHERE rand(1) < {share:e} LIMIT {most}");
+        for row in self.select(&sql).await? {
+            for (sample, value) in samples.iter_mut().zip(row).filter(|(_, value)| !value.is_null())
+            {
+                sample.push(value);
+            }
+        }
+        Ok(samples)
     }
 
     /// For each partition that meets the condition and has any rows, by the values of its keys.

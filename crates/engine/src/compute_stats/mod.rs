@@ -1,5 +1,6 @@
 //! COMPUTE STATS, as generated queries over the table.
 
+mod distribution;
 mod incremental;
 mod measure;
 

@@ -95,6 +95,9 @@ fn refine(current: &mut TableStatistics, table: &Table) {
             false => distinct,
         };
         estimate.distinct_count = known.distinct_count.map(grown).or(estimate.distinct_count);
+        // It knows nothing of the rows that came since, nor which partitions a filter has left.
+        estimate.distribution =
+            known.distribution.clone().filter(|_| (0.8..1.25).contains(&growth));
         estimate.average_bytes = known.average_bytes.or(estimate.average_bytes);
         estimate.null_count =
             estimate.null_count.or(known.null_count.map(|n| (n as f64 * growth) as u64));

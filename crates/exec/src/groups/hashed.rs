@@ -12,7 +12,10 @@ const PREFETCH_ROWS: usize = 16;
 /// A table that stays in cache is kept emptier, since collisions are then its main cost.
 const SMALL_GROUPS: usize = 1 << 14;
 
-#[derive(Default)]
+pub(super) fn tags_of(keys: &[ArrayRef], rows: usize) -> Vec<u64> {
+    hash_codes(keys, rows).into_iter().map(|code| mix(code) >> 32).collect()
+}
+
 pub(super) struct Hashed {
     /// A power of two of them: a tag in the high half, and a group's number plus one in the low.
     /// The tag's high bits are its home, so growing needs no keys.
@@ -20,6 +23,16 @@ pub(super) struct Hashed {
 }
 
 impl Hashed {
+    /// Gives each key the number of its row, which `find_or_add` would not where tags collide.
+    pub fn of_distinct(keys: &[ArrayRef], count: usize) -> Self {
+        let mut table = Self { slots: Vec::new() };
+        table.make_room(count);
+        for (group, tag) in tags_of(keys, count).into_iter().enumerate() {
+            table.claim(tag, group, |_| false);
+        }
+        table
+    }
+
     pub fn size_bytes(&self) -> usize {
         size_of_val(self.slots.as_slice())
     }
@@ -32,8 +45,7 @@ impl Hashed {
         numbers: &mut [usize],
     ) {
         self.make_room(*count + numbers.len());
-        let mut tags = hash_codes(keys, numbers.len());
-        tags.iter_mut().for_each(|code| *code = mix(*code) >> 32);
+        let tags = tags_of(keys, numbers.len());
         let (mut new_rows, mut matched_rows) = (Vec::new(), Vec::with_capacity(numbers.len()));
         for (row, (number, &tag)) in numbers.iter_mut().zip(&tags).enumerate() {
             if let Some(&coming) = tags.get(row + PREFETCH_ROWS) {

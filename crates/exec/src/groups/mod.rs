@@ -1,5 +1,5 @@
-//! Numbers the distinct keys of some rows from 0, in the order of their arrival. NULL is a key like
-//! any other, as is NaN, and the two zeros are one.
+//! Numbers the distinct keys of some rows from 0. NULL is a key like any other, as is NaN, and the
+//! two zeros are one.
 //!
 //! The index adapts to the keys that come: none while they ascend, an array while their ranges are
 //! small, and otherwise a hash table.
@@ -149,8 +149,13 @@ impl Groups {
             let known: Vec<_> = known.iter().map(SmallKey::of).collect::<Option<_>>()?;
             Direct::covering(&known, coming, self.max_direct_slots)
         });
-        self.index = direct.map_or_else(|| Index::Hashed(Hashed::default()), Index::Direct);
         self.widenings = widenings;
-        self.find_or_add(&known, count, &mut Vec::new());
+        if let Some(direct) = direct {
+            self.index = Index::Direct(direct);
+            self.find_or_add(&known, count, &mut Vec::new());
+        } else {
+            self.index = Index::Hashed(Hashed::of_distinct(&known, count));
+            self.store(&known, &Vec::from_iter(0..count as u32));
+        }
     }
 }

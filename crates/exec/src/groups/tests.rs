@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::array::Int64Array;
 use nyala_types::{Type, Value};
@@ -62,20 +63,23 @@ fn every_index_numbers_keys_as_a_map_does() {
 }
 
 #[test]
-fn keys_with_the_same_tag_stay_apart() {
-    let mut first_with_tag = HashMap::new();
+fn keys_with_the_same_tag_stay_apart_and_keep_their_numbers() {
+    let column = |keys: &[i64]| -> [ArrayRef; 1] { [Arc::new(Int64Array::from(keys.to_vec()))] };
     let random = &mut StdRng::seed_from_u64(12);
-    let (a, b) = std::iter::repeat_with(|| random.random::<i64>())
-        .find_map(|key| {
-            let keys: [ArrayRef; 1] = [std::sync::Arc::new(Int64Array::from(vec![key]))];
-            let tag = crate::key_words::mix(crate::key_words::hash_codes(&keys, 1)[0]) >> 32;
-            first_with_tag.insert(tag, key).map(|other| (key, other))
-        })
-        .unwrap();
-    let keys: [ArrayRef; 1] = [std::sync::Arc::new(Int64Array::from(vec![a, b, b, a]))];
-    let (mut groups, mut numbers) = (Groups::new([DataType::Int64], 0), Vec::new());
-    for _ in 0..2 {
-        groups.find_or_add(&keys, 4, &mut numbers);
-        assert_eq!(numbers, [0, 1, 1, 0]);
+    let mut keys: Vec<i64> = (0..300_000).map(|_| random.random()).collect();
+    keys.sort_unstable();
+    let mut first_with_tag = HashMap::new();
+    let mut tagged = hashed::tags_of(&column(&keys), keys.len()).into_iter().zip(keys);
+    let (a, b) =
+        tagged.find_map(|(tag, key)| Some((first_with_tag.insert(tag, key)?, key))).unwrap();
+
+    // In the second case the keys are numbered before there is a hash table.
+    for first in [&[][..], &[a, b, i64::MAX]] {
+        let (mut groups, mut numbers) = (Groups::new([DataType::Int64], 0), Vec::new());
+        groups.find_or_add(&column(first), first.len(), &mut numbers);
+        for _ in 0..2 {
+            groups.find_or_add(&column(&[a, b, b, a]), 4, &mut numbers);
+            assert_eq!(numbers, [0, 1, 1, 0]);
+        }
     }
 }

@@ -20,6 +20,19 @@ fn dense_integers_are_filtered_exactly() {
 }
 
 #[test]
+fn a_filter_overlaps_only_the_ranges_that_hold_a_key() {
+    let edges = [i64::MIN, -65, -64, -1, 0, 63, 64, 65, 127, 128, 500, 1 << 50, i64::MAX];
+    for keys in [vec![-64, 63, 128], vec![0], vec![64, 500], vec![-1, 1 << 50], vec![]] {
+        let filter = integers(keys.clone());
+        for (low, high) in edges.iter().flat_map(|low| edges.iter().map(move |high| (*low, *high)))
+        {
+            let expected = keys.iter().any(|key| (low..=high).contains(key));
+            assert!(low > high || filter.overlaps(&Value::Int(low), &Value::Int(high)) == expected);
+        }
+    }
+}
+
+#[test]
 fn the_extreme_integers_are_keys_like_any_other() {
     let probe = Int64Array::from(vec![i64::MIN, 0, i64::MAX]);
     assert_eq!(passed(&integers([i64::MIN]), &probe), [0]);

@@ -3,11 +3,14 @@
 //! Operators are estimated from the leaves up. A column travels along one path, so one record for
 //! each will do: it describes the column as of the last operator that it passed.
 
+mod distribution;
 mod join;
 mod selectivity;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use nyala_catalog::Distribution;
 use nyala_expr::{Column, ColumnId, Expr, Op};
 use nyala_plan::{Operator, Plan, Scan};
 use nyala_types::{Type, Value};
@@ -44,6 +47,8 @@ struct Source {
 #[derive(Default)]
 pub(crate) struct Estimator {
     columns: HashMap<ColumnId, ColumnEstimate>,
+    /// Of the columns that have been neither filtered nor grouped since their scans.
+    distributions: HashMap<ColumnId, (Column, Arc<Distribution>)>,
     /// The rows of each shared plan estimated so far.
     pub shared_rows: Vec<f64>,
     source_count: u32,
@@ -125,6 +130,7 @@ impl Estimator {
             }
             Operator::Join(_) => self.join(plan),
             Operator::Aggregate { keys, .. } => {
+                keys.iter().for_each(|key| drop(self.distributions.remove(&key.id)));
                 self.new_source(&plan.operator.defined_columns(), self.groups(keys, input_rows))
             }
             Operator::Window(_) => self.new_source(&plan.operator.defined_columns(), input_rows),
@@ -195,6 +201,9 @@ impl Estimator {
                 estimate.distinct =
                     known.distinct_count.map_or(estimate.distinct, |n| (n as f64).clamp(1.0, rows));
                 estimate.domain = estimate.distinct;
+                let distribution = known.distribution.clone();
+                self.distributions
+                    .extend(distribution.map(|known| (column.id, (column.clone(), known))));
                 if let Some(bytes) = known.average_bytes.filter(|_| column.ty.is_string()) {
                     estimate.bytes = column.ty.width_bytes() as f64 + bytes;
                 }

@@ -1,4 +1,5 @@
-//! The share of rows that a predicate keeps. Columns are taken to be independent and uniform.
+//! The share of rows that a predicate keeps. Columns are taken to be independent, and uniform
+//! unless their distribution is known.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +7,7 @@ use nyala_expr::{Column, ColumnId, Expr, Op};
 use nyala_functions::Comparison;
 use nyala_types::Value;
 
+use super::distribution::share_passing;
 use super::{Estimator, position};
 
 /// For `<` and its like, where the values are unknown.
@@ -28,11 +30,14 @@ impl Estimator {
         }
         // A test of one column removes whole values of it, which a random sample would not.
         let distinct_limits: Vec<_> = (kept_values.iter())
-            .map(|(id, terms)| (*id, self.columns[id].distinct * self.share_of_all(terms, rows)))
+            .map(|(id, terms)| {
+                (*id, self.columns[id].distinct * self.share_if_uniform(terms, rows))
+            })
             .collect();
         let bounds = self.bounds(terms).0;
         self.sample(columns, rows, share);
         for (id, limit) in distinct_limits {
+            self.distributions.remove(&id);
             self.columns.entry(id).and_modify(|estimate| {
                 estimate.distinct = estimate.distinct.min(limit).max(1.0);
                 estimate.range = bounds.get(&id).copied().or(estimate.range);
@@ -43,6 +48,27 @@ impl Estimator {
     }
 
     pub(crate) fn share_of_all(&self, terms: &[Expr], rows: f64) -> f64 {
+        let (mut by_column, mut others) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for term in terms {
+            match term.columns()[..] {
+                [id] if self.distributions.contains_key(&id) && !term.is_volatile() => {
+                    by_column.entry(id).or_default().push(term.clone());
+                }
+                _ => others.push(term.clone()),
+            }
+        }
+        let measured = by_column.into_iter().map(|(id, terms)| {
+            let ((column, distribution), null_share) =
+                (&self.distributions[&id], self.columns[&id].null_share);
+            let if_uniform = self.share_if_uniform(&terms, rows);
+            let of_values = (if_uniform / (1.0 - null_share).max(f64::EPSILON)).min(1.0);
+            share_passing(&Expr::and(terms), column, distribution, null_share, of_values)
+                .unwrap_or(if_uniform)
+        });
+        measured.product::<f64>() * self.share_if_uniform(&others, rows)
+    }
+
+    fn share_if_uniform(&self, terms: &[Expr], rows: f64) -> f64 {
         let (bounds, others) = self.bounds(terms);
         let within_bounds = bounds.iter().map(|(id, (low, high))| {
             let column = &self.columns[id];

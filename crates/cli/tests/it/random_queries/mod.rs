@@ -4,6 +4,7 @@
 //! `NYALA_RANDOM_QUERIES=20000` runs more of them.
 
 mod generator;
+mod reports;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -31,23 +32,27 @@ fn answers_agree_with_sqlite() {
     for (table, row) in fill(&warehouse) {
         reference(&format!("insert into {table} values {row}"));
     }
-    compare(&warehouse, |generator| generator, reference);
+    let generate = |seed| Generator::new(StdRng::seed_from_u64(seed)).statement();
+    compare(&warehouse, [0, 2], generate, reference);
 }
 
 #[test]
 fn rewrites_change_no_answer() {
     let warehouse = Warehouse::new();
     fill(&warehouse);
-    compare(&warehouse, Generator::beyond_sqlite, |sql| {
-        warehouse.rows("set enable_expr_rewrites = false");
-        warehouse.rows("set enable_plan_rewrites = false");
-        warehouse.rows("set runtime_filter_mode = off");
-        let rows = warehouse.rows(sql);
-        for option in ["enable_expr_rewrites", "enable_plan_rewrites", "runtime_filter_mode"] {
-            warehouse.rows(&format!("unset {option}"));
-        }
-        rows
-    });
+    let generate = |seed| Generator::new(StdRng::seed_from_u64(seed)).beyond_sqlite().statement();
+    compare(&warehouse, [0, 2], generate, |sql| without_rewrites(&warehouse, sql));
+}
+
+fn without_rewrites(warehouse: &Warehouse, sql: &str) -> Vec<String> {
+    warehouse.rows("set enable_expr_rewrites = false");
+    warehouse.rows("set enable_plan_rewrites = false");
+    warehouse.rows("set runtime_filter_mode = off");
+    let rows = warehouse.rows(sql);
+    for option in ["enable_expr_rewrites", "enable_plan_rewrites", "runtime_filter_mode"] {
+        warehouse.rows(&format!("unset {option}"));
+    }
+    rows
 }
 
 /// Makes the tables, and gives each row that it put in them.
@@ -79,14 +84,15 @@ fn fill(warehouse: &Warehouse) -> Vec<(&'static str, String)> {
 
 fn compare(
     warehouse: &Warehouse,
-    configure: fn(Generator) -> Generator,
+    batch_sizes: [usize; 2],
+    generate: impl Fn(u64) -> String,
     mut reference: impl FnMut(&str) -> Vec<String>,
 ) {
     let count = std::env::var("NYALA_RANDOM_QUERIES").map_or(500, |count| count.parse().unwrap());
     let mut failures = Vec::new();
     for seed in 0..count {
-        let sql = configure(Generator::new(StdRng::seed_from_u64(seed))).statement();
-        warehouse.rows(&format!("set batch_size = {}", [0, 2][seed as usize % 2]));
+        let sql = generate(seed);
+        warehouse.rows(&format!("set batch_size = {}", batch_sizes[seed as usize % 2]));
         let mut expected = reference(&sql);
         expected.sort();
         let got = warehouse.run(&sql).map(|rows| {

@@ -95,8 +95,12 @@ async fn a_scan_gives_the_rows_that_its_predicates_select() {
     let layouts = [
         Some(small_pages().set_compression(Compression::SNAPPY)),
         Some(small_pages().set_dictionary_enabled(false).set_statistics_truncate_length(Some(3))),
-        Some(small_pages().set_dictionary_page_size_limit(300)),
-        Some(small_pages().set_writer_version(WriterVersion::PARQUET_2_0)),
+        Some(small_pages().set_dictionary_page_size_limit(300).set_bloom_filter_enabled(true)),
+        Some(
+            small_pages()
+                .set_writer_version(WriterVersion::PARQUET_2_0)
+                .set_compression(Compression::SNAPPY),
+        ),
         Some(
             small_pages()
                 .set_writer_version(WriterVersion::PARQUET_2_0)
@@ -186,6 +190,51 @@ async fn row_groups_are_pruned_by_predicates_and_runtime_filters() {
     assert_eq!(scanned.metric("row_groups_read"), 2);
     assert_eq!(scanned.metric("rows_rejected_by_runtime_filters"), 198);
     assert_eq!(fixture.query.progress.get(), (50, 50));
+}
+
+/// `a` counts in tens, and `b` is its text, in an order that leaves bounds nothing to rule out.
+async fn indexed_table() -> Fixture {
+    let fixture = Fixture::new(FileFormat::Parquet, &[Type::BigInt, Type::String]).await;
+    let columns: [ArrayRef; 2] = [
+        Arc::new(Int64Array::from_iter_values((0..700).map(|row| row * 10))),
+        Arc::new(BinaryViewArray::from_iter_values(
+            (0..700).map(|row| format!("{}:{row}", row % 9)),
+        )),
+    ];
+    fixture.put(
+        "data",
+        parquet_file(&batch_of(&columns), small_pages().set_bloom_filter_enabled(true)),
+    );
+    fixture
+}
+
+#[tokio::test]
+async fn pages_are_skipped_by_their_bounds() {
+    let fixture = indexed_table().await;
+    let mut spec = publish(&fixture, 0, [10, 3000, 3010]);
+    for (ignores_page_indexes, rows_read) in [(false, 128), (true, 350)] {
+        spec.options.ignores_page_indexes = ignores_page_indexes;
+        let scanned = fixture.scan(spec.clone()).await.unwrap();
+        assert_eq!(scanned.lines(), ["10|1:1", "3000|3:300", "3010|4:301"]);
+        assert_eq!(scanned.metric("rows_read"), rows_read);
+    }
+    let scanned = fixture.filter(vec![fixture.compare(0, Greater, Value::Int(6980))]).await;
+    assert_eq!((scanned.lines(), scanned.metric("rows_read")), (vec!["6990|6:699".to_owned()], 30));
+}
+
+#[tokio::test]
+async fn row_groups_are_skipped_by_their_bloom_filters() {
+    let fixture = indexed_table().await;
+    let predicates = vec![fixture.compare(1, Equal, Value::string("4:400"))];
+    let mut spec = ScanSpec { predicates, ..fixture.spec() };
+    for (ignores_bloom_filters, row_groups_read) in [(false, 1), (true, 2)] {
+        spec.options.ignores_bloom_filters = ignores_bloom_filters;
+        let scanned = fixture.scan(spec.clone()).await.unwrap();
+        assert_eq!(scanned.lines(), ["4000|4:400"]);
+        assert_eq!(scanned.metric("row_groups_read"), row_groups_read);
+    }
+    let scanned = fixture.scan(publish(&fixture, 0, [15, 5000])).await.unwrap();
+    assert_eq!((scanned.rows().len(), scanned.metric("row_groups_read")), (1, 1));
 }
 
 #[tokio::test]
