@@ -37,6 +37,7 @@ pub(super) struct Collector {
     bypass_until: usize,
     spiller: Spiller,
     memory: MemoryReservation,
+    max_bytes: usize,
 }
 
 pub(super) struct Collected {
@@ -83,7 +84,13 @@ impl Collector {
             bypass_until: 0,
             spiller: Spiller::new(task.runtime_env(), spills),
             memory,
+            max_bytes: usize::MAX,
         })
+    }
+
+    /// Makes it spill rather than hold more, even if the pool would allow that.
+    pub fn holding_at_most(self, max_bytes: usize) -> Self {
+        Self { max_bytes, ..self }
     }
 
     /// Takes a batch of the operator's input.
@@ -164,7 +171,11 @@ impl Collector {
 
     fn fit_in_memory(&mut self) -> Result<()> {
         let set_aside = self.ascending_bytes + self.states.size_bytes() + self.inputs.size_bytes();
-        match self.memory.try_resize(self.table.size_bytes() + set_aside) {
+        let bytes = self.table.size_bytes() + set_aside;
+        if bytes > self.max_bytes {
+            return self.spill_all();
+        }
+        match self.memory.try_resize(bytes) {
             // Dividing cannot make one group smaller.
             Err(refusal)
                 if self.level >= LEVEL_COUNT

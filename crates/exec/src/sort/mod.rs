@@ -4,6 +4,7 @@
 mod order;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::concat;
@@ -173,17 +174,16 @@ impl Sorter {
         let input = StreamingTableExec::try_new(schema, vec![input], None, [], false, None)?;
         let sort = SpillingSortExec::new(ordering, Arc::new(input));
         let sorted = sort.execute(0, task)?;
-        let report = stream::once(async move {
+        // By its first batch it has spilled all that it will.
+        let report = stream::once(sorted.into_future()).flat_map(move |(first, rest)| {
             let metrics = sort.metrics().unwrap_or_default();
-            time.add_duration(std::time::Duration::from_nanos(
-                metrics.elapsed_compute().unwrap_or(0) as u64,
-            ));
+            time.add_duration(Duration::from_nanos(metrics.elapsed_compute().unwrap_or(0) as u64));
             spills.spill_file_count.add(metrics.spill_count().unwrap_or(0));
             spills.spilled_bytes.add(metrics.spilled_bytes().unwrap_or(0));
             spills.spilled_rows.add(metrics.spilled_rows().unwrap_or(0));
-            stream::empty()
+            stream::iter(first).chain(rest)
         });
-        Ok(sorted.chain(report.flatten()).boxed())
+        Ok(report.boxed())
     }
 }
 

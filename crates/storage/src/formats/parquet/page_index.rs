@@ -80,7 +80,8 @@ fn decode(chunk: &ColumnChunkMetaData, indexes: &[Bytes]) -> Result<ParquetMetaD
     let mut reader =
         ParquetMetaDataReader::new_with_metadata(ParquetMetaData::new(file, vec![group]))
             .with_page_index_policy(PageIndexPolicy::Required);
-    reader.read_page_indexes(&Bytes::from(indexes.concat()))?;
+    // It expects a footer after them.
+    reader.read_page_indexes(&Bytes::from([&indexes[0][..], &indexes[1], &[0]].concat()))?;
     Ok(reader.finish()?)
 }
 

@@ -137,10 +137,10 @@ mod tests {
     fn random_column(random: &mut StdRng) -> Vec<u8> {
         let mut bytes = Vec::new();
         for _ in 0..random.random_range(0..12) {
-            let (count, limit) = (random.random_range(0..400), 1 << random.random_range(0..40));
+            let (count, limit) = (random.random_range(0..400), 1_u64 << random.random_range(0..40));
             match random.random_range(0..3) {
                 0 => (0..count)
-                    .for_each(|_| bytes.extend(random.random_range(0..limit as u64).to_le_bytes())),
+                    .for_each(|_| bytes.extend(random.random_range(0..limit).to_le_bytes())),
                 1 => bytes.extend((0..count).map(|_| random.random::<u8>())),
                 _ => bytes.extend_from_within(bytes.len().saturating_sub(count)..),
             }

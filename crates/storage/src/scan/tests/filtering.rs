@@ -256,7 +256,9 @@ async fn columns_that_no_row_needs_are_not_fetched() {
 
     let only_b =
         fixture.scan(ScanSpec { output: vec![ColumnId(1)], ..fixture.spec() }).await.unwrap();
-    let none = fixture.filter(vec![fixture.compare(1, Equal, Value::Int(5))]).await;
+    let predicates = vec![fixture.compare(1, Equal, Value::Int(5))];
+    let spec = fixture.spec_with(|options| options.ignores_page_indexes = true);
+    let none = fixture.scan(ScanSpec { predicates, ..spec }).await.unwrap();
     assert_eq!((none.rows().len(), none.metric("row_groups_read")), (0, 10));
     assert_eq!(none.metric("bytes_read"), only_b.metric("bytes_read"));
 }
