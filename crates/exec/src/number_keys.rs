@@ -1,4 +1,4 @@
-//! Adds a column that is the same for two rows exactly if their keys are.
+//! Adds a column that is the same for two rows exactly if their keys are, and NULL if all those are.
 
 use std::sync::Arc;
 
@@ -72,9 +72,10 @@ impl ExecutionPlan for NumberKeysExec {
             if groups.count() > i32::MAX as usize {
                 return resources_err!("an input of a join has more than {} keys", i32::MAX);
             }
-            columns.push(Arc::new(Int32Array::from_iter_values(
-                numbers.into_iter().map(|n| n as i32),
-            )));
+            let has_key = |row| keys.iter().any(|key| key.is_valid(row));
+            let numbers =
+                numbers.into_iter().enumerate().map(|(row, n)| has_key(row).then_some(n as i32));
+            columns.push(Arc::new(Int32Array::from_iter(numbers)));
             new_batch(&schema, columns, rows)
         });
         Ok(output_stream(self.schema(), metrics, batches.boxed()))

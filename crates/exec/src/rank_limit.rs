@@ -83,7 +83,7 @@ impl ExecutionPlan for RankLimitExec {
         let mut leaders = Some(Leaders::new(self.spec.clone(), &task)?);
         let batches = self.input.execute(partition, task)?.map(move |batch| {
             let (batch, _timer) = (batch?, time.timer());
-            let Some(judge) = &mut leaders else { return Ok(batch) };
+            let Some(judge) = &mut leaders else { return compact_batch(batch) };
             let passed = BooleanArray::from(judge.judge(&batch)?);
             leaders.take_if(|leaders| !leaders.is_worth_keeping());
             compact_batch(filter_record_batch(&batch, &passed)?)

@@ -84,7 +84,7 @@ impl Rollup {
                 None => self.finest(input.take().unwrap_or_default(), is_parent, names),
             };
             if is_parent {
-                level = level.share(shared, names);
+                level.plan = level.plan.share(shared, names);
             }
             let Level { plan, results, keys, .. } = level.copy(names);
             let value_here = |value: &Expr| match value.as_column() {
@@ -161,16 +161,6 @@ impl Rollup {
 type Step = (Signature, Vec<Expr>);
 
 impl Level {
-    /// The same groups, read from a shared plan.
-    fn share(self, shared: &mut Vec<Plan>, names: &mut Columns) -> Self {
-        let mut definition = self.copy(names);
-        let sources = definition.plan.columns().into_iter().map(|column| column.id);
-        let reader =
-            Plan::shared(shared.len(), self.plan.columns().into_iter().zip(sources).collect());
-        shared.push(std::mem::take(&mut definition.plan));
-        Self { plan: reader, ..self }
-    }
-
     fn copy(&self, names: &mut Columns) -> Self {
         let (plan, renamed) = self.plan.duplicate(names);
         let rename = |column: &Column| Column { id: renamed[&column.id], ty: column.ty.clone() };

@@ -41,11 +41,12 @@ fn hoist(plan: &mut Plan, names: &mut Columns) -> bool {
     for expr in plan.operator.exprs_mut().into_iter().filter(|expr| is_small(expr)) {
         expr.replace(&mut |node| {
             let column = held.get_mut(node)?;
-            Some(
-                column
-                    .get_or_insert_with(|| names.hold(node.clone(), &mut computed).expr())
-                    .clone(),
-            )
+            let compute = || {
+                let column = names.add(format!("[{}]", names.short_name(node)), node.ty.clone());
+                computed.push((column.id, node.clone()));
+                column.expr()
+            };
+            Some(column.get_or_insert_with(compute).clone())
         });
     }
     let estimated_rows = plan.inputs[0].estimated_rows;

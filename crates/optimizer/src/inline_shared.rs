@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use nyala_expr::{ColumnId, Expr};
+use nyala_expr::{Column, ColumnId, Expr};
 use nyala_plan::{Operator, Plan, QueryPlan};
 
 use crate::estimate::Estimator;
@@ -54,28 +54,36 @@ fn inline_where(query: &mut QueryPlan, is_inlined: impl Fn(&Plan, usize) -> bool
         plan.walk_up_mut(&mut |reader| {
             let Operator::Shared { index, columns } = &reader.operator else { return };
             let Some(definition) = &mut definitions[*index] else { return };
-            let (mut copy, renamed) = match uses[*index] {
+            let (copy, renamed) = match uses[*index] {
                 1 => (std::mem::take(definition), HashMap::new()),
                 _ => definition.duplicate(&mut query.columns),
             };
-            // The reader's ids replace the definition's, except where two stand for one column.
-            let mut adopted: HashMap<ColumnId, ColumnId> = HashMap::new();
-            let mut repeats = Vec::new();
-            for (column, source) in columns {
-                let first =
-                    *adopted.entry(*renamed.get(source).unwrap_or(source)).or_insert(column.id);
-                if first != column.id {
-                    repeats.push((column.id, Expr::column(first, column.ty.clone())));
-                }
-            }
-            copy.rename(&adopted);
-            *reader = copy.compute(repeats);
+            *reader = in_place_of_reader(copy, &renamed, columns);
         });
         if let Some(&uses) = uses.get(definitions.len()) {
             let is_inlined = is_inlined(plan, uses) && plan.depth() <= MAX_INLINED_DEPTH;
             definitions.push(is_inlined.then(|| std::mem::take(plan)));
         }
     }
+}
+
+/// `copy` is a shared plan whose columns have been `renamed`, and `columns` are those of a reader.
+pub(crate) fn in_place_of_reader(
+    mut copy: Plan,
+    renamed: &HashMap<ColumnId, ColumnId>,
+    columns: &[(Column, ColumnId)],
+) -> Plan {
+    // The reader's ids replace the definition's, except where two stand for one column.
+    let mut adopted: HashMap<ColumnId, ColumnId> = HashMap::new();
+    let mut repeats = Vec::new();
+    for (column, source) in columns {
+        let first = *adopted.entry(*renamed.get(source).unwrap_or(source)).or_insert(column.id);
+        if first != column.id {
+            repeats.push((column.id, Expr::column(first, column.ty.clone())));
+        }
+    }
+    copy.rename(&adopted);
+    Plan { estimated_rows: copy.estimated_rows, ..copy.compute(repeats) }
 }
 
 /// Whether the plan does little more than read rows.

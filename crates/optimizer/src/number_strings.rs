@@ -3,15 +3,15 @@
 //! The small input's combinations of those strings are numbered once. The joins and the aggregation
 //! then carry the number alone, and each group finds its strings again by one more join.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::convert::Infallible;
 
 use nyala_expr::{Column, Expr, JoinKind};
 use nyala_functions::{Comparison, Signature};
 use nyala_plan::{AggregateCall, Columns, Operator, Plan, QueryPlan, substituted};
 
-use crate::implication::reads_only;
-use crate::inline_shared::inline_single_uses;
+use crate::implication::{is_null_with, reads_only};
+use crate::inline_shared::{in_place_of_reader, inline_single_uses};
 use crate::prune_columns::prune_columns;
 use crate::remove_unused_joins::remove_unused_joins;
 
@@ -22,9 +22,27 @@ const MAX_SMALL_ROWS: f64 = 1e6;
 
 /// Needs the estimates, and keeps them.
 pub(crate) fn number_strings(query: &mut QueryPlan) {
-    let mut has_changed = false;
+    let (mut has_changed, mut shared_left) = (false, query.shared.len());
+    // Where an aggregation is itself shared, only its numbers are, and each reader finds the strings.
+    let mut left_to_readers = HashSet::new();
     let Ok(()) = query.rewrite_sharing(|plan, shared, names| {
-        plan.walk_up_mut(&mut |plan| has_changed |= number_keys_of(plan, shared, names));
+        let mut lookup_count = 0;
+        plan.walk_up_mut(&mut |plan| {
+            if let Operator::Shared { index, columns } = &plan.operator
+                && left_to_readers.contains(index)
+            {
+                let (copy, renamed) = shared[*index].duplicate(names);
+                *plan = in_place_of_reader(copy, &renamed, columns);
+            }
+            lookup_count = number_keys_of(plan, shared, names);
+            has_changed |= lookup_count > 0;
+        });
+        if lookup_count > 0 && shared_left > 0 {
+            let groups = (0..lookup_count).fold(plan, |join, _| &mut join.inputs[0]);
+            *groups = groups.share(shared, names);
+            left_to_readers.insert(shared.len());
+        }
+        shared_left = shared_left.saturating_sub(1);
         Ok::<_, Infallible>(())
     });
     if has_changed {
@@ -35,8 +53,9 @@ pub(crate) fn number_strings(query: &mut QueryPlan) {
     }
 }
 
-fn number_keys_of(plan: &mut Plan, shared: &mut Vec<Plan>, names: &mut Columns) -> bool {
-    let Operator::Aggregate { keys, .. } = &plan.operator else { return false };
+/// Gives the number of joins that it has put above the aggregation.
+fn number_keys_of(plan: &mut Plan, shared: &mut Vec<Plan>, names: &mut Columns) -> usize {
+    let Operator::Aggregate { keys, .. } = &plan.operator else { return 0 };
     let mut by_path: BTreeMap<Vec<usize>, Vec<(Column, Expr)>> = BTreeMap::new();
     for key in keys.iter().filter(|key| key.ty.is_string()) {
         if let Some((path, value)) = small_origin(&plan.inputs[0], key.expr()) {
@@ -44,7 +63,7 @@ fn number_keys_of(plan: &mut Plan, shared: &mut Vec<Plan>, names: &mut Columns) 
         }
     }
     if by_path.is_empty() || !plan.outer_columns().is_empty() {
-        return false;
+        return 0;
     }
     // The keys will be defined above the aggregation, so below it they need other ids.
     let strings = by_path.values().flatten().map(|(key, _)| key);
@@ -69,7 +88,7 @@ fn number_keys_of(plan: &mut Plan, shared: &mut Vec<Plan>, names: &mut Columns) 
             keys.push(number);
         }
     }
-    let rows = plan.estimated_rows;
+    let (rows, count) = (plan.estimated_rows, lookups.len());
     for (lookup, same_number) in lookups {
         // An outer join, so that it can be removed if nothing reads the strings.
         *plan = with_rows(
@@ -77,7 +96,7 @@ fn number_keys_of(plan: &mut Plan, shared: &mut Vec<Plan>, names: &mut Columns) 
             rows,
         );
     }
-    true
+    count
 }
 
 /// The way to a small input, below some join, on which `value` could be computed, and its form there.
@@ -98,7 +117,10 @@ fn small_origin(mut node: &Plan, mut value: Expr) -> Option<(Vec<usize>, Expr)> 
             }
             Operator::Filter(_) => 0,
             Operator::Join(join) if !join.is_subplan => {
-                let is_intact = [join.kind.passes_left(), join.kind.passes_right()];
+                // Strings that are all NULL have the number NULL, as have those of a missing row.
+                let is_strict = is_null_with(&value, &|_| true);
+                let is_intact = [join.kind.passes_left(), join.kind.passes_right()]
+                    .map(|passes| passes || is_strict);
                 (0..2).find(|&side| {
                     is_intact[side] && reads_only(&value, &node.inputs[side].column_set())
                 })?

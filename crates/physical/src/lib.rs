@@ -146,6 +146,7 @@ impl<'a> Lowering<'a> {
         let reader_copies_strings = self.reader_copies_strings;
         match &plan.operator {
             Operator::Aggregate { keys, .. } => self.reader_copies_strings = !keys.is_empty(),
+            Operator::Window(window) => self.reader_copies_strings = window.rank_limit.is_some(),
             Operator::Join(_)
             | Operator::Filter(_)
             | Operator::Compute(_)

@@ -56,6 +56,16 @@ impl Plan {
         Self::new(Operator::Shared { index, columns }, Vec::new())
     }
 
+    /// Adds a copy to the `shared` plans, and gives a reader of it with the same columns as this.
+    pub fn share(&self, shared: &mut Vec<Plan>, columns: &mut Columns) -> Self {
+        let (definition, renamed) = self.duplicate(columns);
+        shared.push(definition);
+        let read = self.columns().into_iter().map(|column| (renamed[&column.id], column));
+        let reader =
+            Self::shared(shared.len() - 1, read.map(|(source, column)| (column, source)).collect());
+        Self { estimated_rows: self.estimated_rows, ..reader }
+    }
+
     /// Adds a column that counts the rows of each partition from 1.
     pub fn number_rows(
         self,
@@ -66,7 +76,7 @@ impl Plan {
         self.add_number("row_number", Type::BigInt, partition_by, order_by, columns)
     }
 
-    /// Adds a column that is the same for two rows exactly if their keys are.
+    /// Adds a column that is the same for two rows exactly if their keys are, and NULL if all those are.
     pub fn number_keys(self, keys: Vec<Column>, columns: &mut Columns) -> (Self, Column) {
         self.add_number(Window::KEY_NUMBER, Type::Int, keys, Vec::new(), columns)
     }

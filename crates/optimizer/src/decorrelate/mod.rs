@@ -100,20 +100,11 @@ fn join_subquery(
     }
 
     if !domain::is_repeatable(&left, &outer_ids) && left.outer_columns().is_empty() {
-        left = share(&left, shared, names);
+        left = left.share(shared, names);
     }
     let (right, computes) = Domain::new(&left, outer, names).join_back(&mut join, right)?;
     let joined = Plan::new(Operator::Join(join), vec![left, right]);
     Ok(computes.into_iter().fold(joined, Plan::compute))
-}
-
-/// Has `plan` computed once, and gives a reader with the same columns.
-fn share(plan: &Plan, shared: &mut Vec<Plan>, names: &mut Columns) -> Plan {
-    let (definition, renamed) = plan.duplicate(names);
-    shared.push(definition);
-    let columns = plan.columns().into_iter().map(|column| (renamed[&column.id], column));
-    let columns = columns.map(|(source, column)| (column, source)).collect();
-    Plan::shared(shared.len() - 1, columns)
 }
 
 fn correlated_columns(left: &Plan, right: &Plan) -> Vec<Column> {

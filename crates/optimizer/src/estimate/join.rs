@@ -8,6 +8,7 @@ use super::{ColumnEstimate, Estimator, combinations};
 
 /// Even where every key has a match by the figures, some rows usually have none.
 const MIN_UNMATCHED_SHARE: f64 = 0.1;
+const MANY_ROWS_PER_KEY: f64 = 4.0;
 
 pub(crate) struct JoinEstimate<'a> {
     pub rows: [f64; 2],
@@ -68,7 +69,14 @@ impl JoinEstimate<'_> {
             let independent: f64 = self.keys.iter().map(|[a, b]| a.domain.max(b.domain)).product();
             values = (left * right).sqrt().min(independent).max(widest);
         }
-        values.max(left.min(right)).max(1.0)
+        let if_by_chance = values.max(left.min(right)).max(1.0);
+        // Where both sides repeat their keys, too low an estimate does the most harm, and filters
+        // that leave few keys have often left the same ones.
+        let repeats = |side: usize| self.rows[side] > self.distinct(side) * MANY_ROWS_PER_KEY;
+        match repeats(0) && repeats(1) {
+            true => (if_by_chance * self.distinct(0).max(self.distinct(1))).sqrt(),
+            false => if_by_chance,
+        }
     }
 }
 
