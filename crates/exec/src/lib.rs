@@ -36,6 +36,7 @@ pub use metered::MeteredExec;
 pub use number_keys::NumberKeysExec;
 pub use physical_expr::physical_expr;
 pub use rank_limit::{RankLimitExec, RankLimitSpec};
+pub use retention::budget_bytes;
 pub use runtime_filter::{RuntimeFilter, RuntimeFilterId, RuntimeFilters};
 pub use shared::{SharedExec, SharedResult};
 pub use sink::SinkExec;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch};
 use datafusion_common::Result;
 use datafusion_execution::TaskContext;
-use datafusion_execution::memory_pool::MemoryLimit;
+use datafusion_execution::memory_pool::{MemoryLimit, MemoryReservation};
 
 use crate::operator::new_batch;
 
@@ -25,11 +25,25 @@ pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
 }
 
 /// The most that the query may ever hold.
-pub(crate) fn budget_bytes(task: &TaskContext) -> usize {
+pub fn budget_bytes(task: &TaskContext) -> usize {
     match task.memory_pool().memory_limit() {
         MemoryLimit::Finite(bytes) => bytes,
         MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
     }
+}
+
+/// For an operator that can spill, but that nothing can force to: whether one of its `streams` may
+/// go on to hold `bytes`. All of them together leave as much free as they take, for scans and
+/// joins, and for their own last phase.
+pub(crate) fn try_hold(
+    memory: &MemoryReservation,
+    bytes: usize,
+    streams: usize,
+    task: &TaskContext,
+) -> bool {
+    let others = task.memory_pool().reserved().saturating_sub(memory.size());
+    let is_fair = bytes.saturating_mul(streams + 1) <= budget_bytes(task).saturating_sub(others);
+    (is_fair || bytes <= memory.size()) && memory.try_resize(bytes).is_ok()
 }
 
 pub(crate) fn compact_batch(batch: RecordBatch) -> Result<RecordBatch> {

@@ -176,6 +176,11 @@ impl Expr {
         test(self) || self.args.iter().any(|arg| arg.any(test))
     }
 
+    /// The number of its nodes.
+    pub fn size(&self) -> usize {
+        1 + self.args.iter().map(Self::size).sum::<usize>()
+    }
+
     /// The columns read, each once, in id order.
     pub fn columns(&self) -> Vec<ColumnId> {
         let mut ids = Vec::new();

@@ -161,9 +161,7 @@ fn descend(node: &Plan, branches: &mut [Vec<Expr>], read: &mut ColumnSet) -> Opt
             let definitions: HashMap<_, _> = columns.iter().cloned().collect();
             for arg in branches.iter_mut().flatten() {
                 *arg = substituted(arg, &definitions);
-                let mut nodes = 0;
-                arg.walk(&mut |_| nodes += 1);
-                (nodes <= MAX_ARGUMENT_NODES).then_some(())?;
+                (arg.size() <= MAX_ARGUMENT_NODES).then_some(())?;
             }
             let sources =
                 columns.iter().filter(|(id, _)| read.contains(id)).flat_map(|(_, e)| e.columns());

@@ -10,13 +10,16 @@ use nyala_plan::{AggregateCall, Columns, Operator, Plan, QueryPlan};
 
 use crate::implication::reads_any;
 
-/// Each set becomes an operator.
-const MAX_SETS: usize = 64;
+/// Each set becomes an operator with all the calls, so a query gets only so many of those.
+const MAX_SETS_AND_CALLS: usize = 1000;
+const SET_WEIGHT: usize = 8;
 
 pub(crate) fn cascade_rollups(query: &mut QueryPlan) {
+    let mut room = MAX_SETS_AND_CALLS;
     let Ok(()) = query.rewrite_sharing(|plan, shared, names| {
         plan.walk_up_mut(&mut |plan| {
-            if let Some(rollup) = Rollup::of(plan) {
+            if let Some(rollup) = Rollup::of(plan, room) {
+                room -= rollup.sets.len() * (rollup.calls.len() + SET_WEIGHT);
                 *plan = rollup.cascade(plan.inputs[0].take_input(), shared, names);
             }
         });
@@ -44,7 +47,7 @@ struct Level {
 }
 
 impl Rollup {
-    fn of(plan: &Plan) -> Option<Self> {
+    fn of(plan: &Plan, room: usize) -> Option<Self> {
         let Operator::Aggregate { keys, calls } = &plan.operator else { return None };
         let Operator::Expand { columns, variants } = &plan.inputs[0].operator else { return None };
         let expanded = columns.iter().map(|column| column.id).collect();
@@ -54,7 +57,7 @@ impl Rollup {
         };
         let is_simple = |value: &Expr| value.as_column().is_some() || value.as_literal().is_some();
         if keys != columns
-            || variants.len() > MAX_SETS
+            || variants.len() * (calls.len() + SET_WEIGHT) > room
             || !variants.iter().flatten().all(is_simple)
             || !calls.iter().all(is_plain)
             || !plan.outer_columns().is_empty()

@@ -6,21 +6,19 @@ use nyala_expr::{Expr, Op};
 use nyala_plan::{Columns, Operator, Plan};
 
 /// Comparing the parts of larger expressions would take longer than it could save.
-const MAX_NODES: usize = 400;
+const MAX_NODES: usize = 64;
 
 /// Keeps the estimates.
 pub(crate) fn share_common_expressions(plan: &mut Plan, names: &mut Columns) {
-    plan.walk_up_mut(&mut |mut plan| {
-        while matches!(plan.operator, Operator::Aggregate { .. } | Operator::Compute(_))
-            && hoist(plan, names)
-        {
-            plan = &mut plan.inputs[0];
+    plan.walk_up_mut(&mut |plan| {
+        if matches!(plan.operator, Operator::Aggregate { .. } | Operator::Compute(_)) {
+            hoist(plan, names);
         }
     });
 }
 
-/// Moves the largest repeats to a new input, among which there may be smaller ones.
-fn hoist(plan: &mut Plan, names: &mut Columns) -> bool {
+/// Moves the largest repeats to a new input.
+fn hoist(plan: &mut Plan, names: &mut Columns) {
     let mut exprs = plan.operator.exprs();
     // An aggregation itself computes a whole argument only once.
     if matches!(plan.operator, Operator::Aggregate { .. }) {
@@ -35,7 +33,7 @@ fn hoist(plan: &mut Plan, names: &mut Columns) -> bool {
     let mut held: HashMap<Expr, Option<Expr>> =
         repeats.map(|(expr, _)| (expr.clone(), None)).collect();
     if held.is_empty() {
-        return false;
+        return;
     }
     let mut computed = Vec::new();
     for expr in plan.operator.exprs_mut().into_iter().filter(|expr| is_small(expr)) {
@@ -51,13 +49,10 @@ fn hoist(plan: &mut Plan, names: &mut Columns) -> bool {
     }
     let estimated_rows = plan.inputs[0].estimated_rows;
     plan.inputs[0] = Plan { estimated_rows, ..plan.take_input().compute(computed) };
-    true
 }
 
 fn is_small(expr: &Expr) -> bool {
-    let mut nodes = 0;
-    expr.walk(&mut |_| nodes += 1);
-    nodes <= MAX_NODES
+    expr.size() <= MAX_NODES
 }
 
 /// Counts the calls that are made for every row. One that some rows are spared may fail on them.

@@ -41,12 +41,14 @@ pub use prune_partitions::{matching_partitions, take_partition_predicates};
 #[error("{0}")]
 pub struct Unsupported(String);
 
-/// Which of the passes that change no result are run.
+/// Which of the passes that change no result are run, and what they must respect.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub expression_rewrites: bool,
     pub plan_rewrites: bool,
     pub runtime_filters: bool,
+    /// The most that the query may hold.
+    pub memory_bytes: usize,
 }
 
 pub fn rewrite(
@@ -113,7 +115,7 @@ pub fn arrange(query: &mut QueryPlan, settings: Settings) {
     }
     prune_columns::prune_columns(query);
     if settings.plan_rewrites {
-        number_strings::number_strings(query);
+        number_strings::number_strings(query, &estimator, settings.memory_bytes);
     }
     if settings.runtime_filters {
         runtime_filters::place_runtime_filters(query);

@@ -10,6 +10,7 @@ use nyala_expr::{Column, Expr, JoinKind};
 use nyala_functions::{Comparison, Signature};
 use nyala_plan::{AggregateCall, Columns, Operator, Plan, QueryPlan, substituted};
 
+use crate::estimate::Estimator;
 use crate::implication::{is_null_with, reads_only};
 use crate::inline_shared::{in_place_of_reader, inline_single_uses};
 use crate::prune_columns::prune_columns;
@@ -19,9 +20,14 @@ use crate::remove_unused_joins::remove_unused_joins;
 const MIN_ROWS_PER_SMALL_ROW: f64 = 16.0;
 /// One stream numbers them, in memory.
 const MAX_SMALL_ROWS: f64 = 1e6;
+/// The strings are held about four times over, and those copies cannot spill.
+const MAX_SHARE_OF_MEMORY: f64 = 1.0 / 32.0;
 
 /// Needs the estimates, and keeps them.
-pub(crate) fn number_strings(query: &mut QueryPlan) {
+pub(crate) fn number_strings(query: &mut QueryPlan, estimator: &Estimator, memory_bytes: usize) {
+    let fits = |rows: f64, value: &Expr| {
+        rows * estimator.bytes_read(value) < memory_bytes as f64 * MAX_SHARE_OF_MEMORY
+    };
     let (mut has_changed, mut shared_left) = (false, query.shared.len());
     // Where an aggregation is itself shared, only its numbers are, and each reader finds the strings.
     let mut left_to_readers = HashSet::new();
@@ -34,7 +40,7 @@ pub(crate) fn number_strings(query: &mut QueryPlan) {
                 let (copy, renamed) = shared[*index].duplicate(names);
                 *plan = in_place_of_reader(copy, &renamed, columns);
             }
-            lookup_count = number_keys_of(plan, shared, names);
+            lookup_count = number_keys_of(plan, &fits, shared, names);
             has_changed |= lookup_count > 0;
         });
         if lookup_count > 0 && shared_left > 0 {
@@ -54,11 +60,16 @@ pub(crate) fn number_strings(query: &mut QueryPlan) {
 }
 
 /// Gives the number of joins that it has put above the aggregation.
-fn number_keys_of(plan: &mut Plan, shared: &mut Vec<Plan>, names: &mut Columns) -> usize {
+fn number_keys_of(
+    plan: &mut Plan,
+    fits: &impl Fn(f64, &Expr) -> bool,
+    shared: &mut Vec<Plan>,
+    names: &mut Columns,
+) -> usize {
     let Operator::Aggregate { keys, .. } = &plan.operator else { return 0 };
     let mut by_path: BTreeMap<Vec<usize>, Vec<(Column, Expr)>> = BTreeMap::new();
     for key in keys.iter().filter(|key| key.ty.is_string()) {
-        if let Some((path, value)) = small_origin(&plan.inputs[0], key.expr()) {
+        if let Some((path, value)) = small_origin(&plan.inputs[0], key.expr(), fits) {
             by_path.entry(path).or_default().push((key.clone(), value));
         }
     }
@@ -100,7 +111,11 @@ fn number_keys_of(plan: &mut Plan, shared: &mut Vec<Plan>, names: &mut Columns) 
 }
 
 /// The way to a small input, below some join, on which `value` could be computed, and its form there.
-fn small_origin(mut node: &Plan, mut value: Expr) -> Option<(Vec<usize>, Expr)> {
+fn small_origin(
+    mut node: &Plan,
+    mut value: Expr,
+    fits: &impl Fn(f64, &Expr) -> bool,
+) -> Option<(Vec<usize>, Expr)> {
     let max_rows = (node.estimated_rows / MIN_ROWS_PER_SMALL_ROW).min(MAX_SMALL_ROWS);
     let mut path = Vec::new();
     while node.estimated_rows > max_rows {
@@ -131,7 +146,7 @@ fn small_origin(mut node: &Plan, mut value: Expr) -> Option<(Vec<usize>, Expr)> 
         node = &node.inputs[side];
     }
     let is_safe = !value.can_fail() && !value.is_volatile() && !value.columns().is_empty();
-    (is_safe && !path.is_empty()).then_some((path, value))
+    (is_safe && !path.is_empty() && fits(node.estimated_rows, &value)).then_some((path, value))
 }
 
 /// Gives `small` a number for the values of `strings`. Also gives a plan with one row for each

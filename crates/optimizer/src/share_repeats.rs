@@ -10,6 +10,9 @@ use nyala_plan::{Columns, Operator, Plan, QueryPlan};
 
 use crate::inline_shared::inline_single_uses;
 
+/// Generated SQL can have thousands of aggregations of one shape.
+const MAX_COMPARED: usize = 8;
+
 /// Needs pruned columns, so that what two copies do not read cannot tell them apart.
 pub(crate) fn share_repeats(query: &mut QueryPlan) {
     let mut counts: HashMap<u64, usize> = HashMap::new();
@@ -33,7 +36,7 @@ pub(crate) fn share_repeats(query: &mut QueryPlan) {
 }
 
 /// Calls `visit` on each aggregation that gives the same rows every time, from the leaves up, with
-/// a hash of all but its column ids. Gives that hash of `plan`, if it has one.
+/// a hash of its shape. Gives that hash of `plan`, if it has one.
 fn visit_aggregates(plan: &mut Plan, visit: &mut impl FnMut(&mut Plan, u64)) -> Option<u64> {
     let inputs: Vec<_> =
         plan.inputs.iter_mut().map(|input| visit_aggregates(input, visit)).collect();
@@ -65,14 +68,17 @@ fn reader_of(
     shared: &mut Vec<Plan>,
     names: &mut Columns,
 ) -> Plan {
-    let index =
-        candidates.iter().copied().find(|&index| is_same(plan, &shared[index])).unwrap_or_else(
-            || {
-                shared.push(plan.duplicate(names).0);
-                candidates.push(shared.len() - 1);
-                shared.len() - 1
-            },
-        );
+    let index = candidates
+        .iter()
+        .rev()
+        .take(MAX_COMPARED)
+        .copied()
+        .find(|&index| is_same(plan, &shared[index]))
+        .unwrap_or_else(|| {
+            shared.push(plan.duplicate(names).0);
+            candidates.push(shared.len() - 1);
+            shared.len() - 1
+        });
     let sources = shared[index].columns().into_iter().map(|column| column.id);
     Plan::shared(index, plan.columns().into_iter().zip(sources).collect())
 }

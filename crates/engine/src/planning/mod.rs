@@ -86,6 +86,7 @@ fn plan(
         expression_rewrites: cx.options.enable_expr_rewrites,
         plan_rewrites: cx.options.enable_plan_rewrites,
         runtime_filters: cx.options.runtime_filter_mode != RuntimeFilterMode::Off,
+        memory_bytes: nyala_exec::budget_bytes(&cx.task),
     };
     nyala_optimizer::rewrite(&mut query, functions, settings)
         .map_err(|e| Error::analysis(e.to_string()))?;

@@ -10,7 +10,7 @@ use datafusion_physical_plan::metrics::SpillMetrics;
 
 use super::table::{Layout, Table};
 use crate::partitions::{LEVEL_COUNT, Partitions};
-use crate::retention::{batch_bytes, budget_bytes};
+use crate::retention::{batch_bytes, budget_bytes, try_hold};
 use crate::spill::{Piece, Spiller};
 
 /// A table of this many groups is leaving the cache, and grows on only if they will meet again.
@@ -37,7 +37,9 @@ pub(super) struct Collector {
     bypass_until: usize,
     spiller: Spiller,
     memory: MemoryReservation,
-    max_bytes: usize,
+    task: Arc<TaskContext>,
+    /// How many collectors read the operator's input.
+    streams: usize,
 }
 
 pub(super) struct Collected {
@@ -62,7 +64,7 @@ pub(super) enum CollectedRows {
 impl Collector {
     pub fn new(
         layout: &Arc<Layout>,
-        task: &TaskContext,
+        task: &Arc<TaskContext>,
         spills: SpillMetrics,
         level: u32,
         expected_rows: usize,
@@ -84,13 +86,13 @@ impl Collector {
             bypass_until: 0,
             spiller: Spiller::new(task.runtime_env(), spills),
             memory,
-            max_bytes: usize::MAX,
+            task: Arc::clone(task),
+            streams: 1,
         })
     }
 
-    /// Makes it spill rather than hold more, even if the pool would allow that.
-    pub fn holding_at_most(self, max_bytes: usize) -> Self {
-        Self { max_bytes, ..self }
+    pub fn one_of(self, streams: usize) -> Self {
+        Self { streams, ..self }
     }
 
     /// Takes a batch of the operator's input.
@@ -172,15 +174,13 @@ impl Collector {
     fn fit_in_memory(&mut self) -> Result<()> {
         let set_aside = self.ascending_bytes + self.states.size_bytes() + self.inputs.size_bytes();
         let bytes = self.table.size_bytes() + set_aside;
-        if bytes > self.max_bytes {
-            return self.spill_all();
+        if self.level == 0 {
+            let fits = try_hold(&self.memory, bytes, self.streams, &self.task);
+            return if fits { Ok(()) } else { self.spill_all() };
         }
         match self.memory.try_resize(bytes) {
             // Dividing cannot make one group smaller.
-            Err(refusal)
-                if self.level >= LEVEL_COUNT
-                    || (self.level > 0 && self.table.groups.count() == 1) =>
-            {
+            Err(refusal) if self.level >= LEVEL_COUNT || self.table.groups.count() == 1 => {
                 Err(refusal)
             }
             Err(_) => self.spill_all(),

@@ -38,7 +38,7 @@ use crate::operator::{
     display_by_name, exactly, operator_basics, output_stream, partition_count, slices, timed,
     unordered,
 };
-use crate::retention::{budget_bytes, compact_batch};
+use crate::retention::compact_batch;
 use crate::shared_work::{SharedWork, in_parallel};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,15 +92,14 @@ async fn read_input(
 ) -> Result<Work> {
     let layout = Arc::new(Layout::new(&spec, &QueryContext::of(&task)?.functions)?);
     let streams = partition_count(&input);
-    // What they hold at the end stays until it has been merged, which needs room too.
-    let share_bytes = budget_bytes(&task) / 2 / streams;
+
     let mut readers = Vec::new();
     for partition in 0..streams {
         let mut batches = make_cooperative(input.execute(partition, Arc::clone(&task))?);
         let spills = SpillMetrics::new(&metrics, partition);
         let mut collector =
             Collector::new(&layout, &task, spills, 0, spec.expected_rows / streams)?
-                .holding_at_most(share_bytes);
+                .one_of(streams);
         let time = MetricBuilder::new(&metrics).elapsed_compute(partition);
         let expected_groups = spec.expected_groups;
         let read = async move {

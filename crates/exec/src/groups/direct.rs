@@ -4,12 +4,13 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::Decimal128Type;
 use nyala_functions::set_positions;
-use nyala_simd::widest;
+use nyala_simd::{prefetch, widest};
 
 use crate::key_words::{is_integer_like, words};
 
 /// A string of up to this length fits in a word beside that length.
 const MAX_WORD_BYTES: u32 = 7;
+const CACHED_SLOTS: usize = 1 << 17;
 
 /// A column whose keys are each one word, different for different keys.
 pub(super) struct SmallKey {
@@ -122,6 +123,9 @@ impl Direct {
                 let others = places[row].wrapping_sub(offset(key.words[row]));
                 places[row] = others + span * weight;
             }
+        }
+        if self.slots.len() > CACHED_SLOTS {
+            places.iter().for_each(|&place| prefetch(&self.slots[place as usize]));
         }
         let (slots, mut new_rows) = (&mut self.slots[..], Vec::new());
         for ((number, place), row) in numbers.iter_mut().zip(places).zip(0..) {

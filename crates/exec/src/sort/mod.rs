@@ -31,7 +31,7 @@ pub(crate) use self::order::{float_order, string_start};
 use crate::operator::{
     display_by_name, exactly, new_batch, operator_basics, output_stream, partition_count,
 };
-use crate::retention::{batch_bytes, budget_bytes, compact, compact_batch};
+use crate::retention::{batch_bytes, compact, compact_batch, try_hold};
 use crate::shared_work::flatten;
 
 /// For each row, beside the row itself: its packed keys, those of one column, and its place.
@@ -82,8 +82,7 @@ impl ExecutionPlan for SortExec {
             schema: self.schema(),
             batches: Vec::new(),
             memory: MemoryConsumer::new("sort").with_can_spill(true).register(task.memory_pool()),
-            // The other sort must find room to start in.
-            max_bytes: budget_bytes(&task) / 2 / partition_count(&self.input),
+            streams: partition_count(&self.input),
             time: metrics.elapsed_compute().clone(),
             spills: SpillMetrics::new(&self.metrics, partition),
             task: Arc::clone(&task),
@@ -100,7 +99,7 @@ struct Sorter {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
     memory: MemoryReservation,
-    max_bytes: usize,
+    streams: usize,
     time: Time,
     spills: SpillMetrics,
     task: Arc<TaskContext>,
@@ -118,8 +117,7 @@ impl Sorter {
             rows += batch.num_rows();
             self.batches.push(batch);
             if rows > u32::MAX as usize
-                || self.memory.size() + bytes > self.max_bytes
-                || self.memory.try_grow(bytes).is_err()
+                || !try_hold(&self.memory, self.memory.size() + bytes, self.streams, &self.task)
             {
                 return self.hand_over(input);
             }

@@ -9,10 +9,13 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 use datafusion_common::{Result, ScalarValue, not_impl_err};
 use datafusion_expr::{Accumulator, EmitTo, GroupsAccumulator};
+use nyala_simd::prefetch;
 
 use super::udf::{Accumulators, Running};
 use super::{Aggregate, nulls_in};
 use crate::set_positions;
+
+const CACHED_BYTES: usize = 512 << 10;
 
 /// An aggregate whose states combine associatively.
 pub trait Fold: Clone + Debug + Send + Sync + 'static {
@@ -93,6 +96,10 @@ impl<S: Default> Target<'_, S> {
         mut add: impl FnMut(&mut S, V),
     ) {
         let Self { states, groups, heap_bytes } = self;
+        // Rows of one group wait for each other, and would keep the misses from overlapping.
+        if size_of_val(states) > CACHED_BYTES {
+            groups.unwrap_or_default().iter().for_each(|&group| prefetch(&states[group]));
+        }
         let mut held = *heap_bytes;
         let mut add = |state: &mut S, value| {
             let before = F::heap_bytes(state);

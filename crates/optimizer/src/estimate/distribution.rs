@@ -2,12 +2,26 @@
 
 use arrow::array::RecordBatch;
 use nyala_catalog::Distribution;
-use nyala_expr::{Column, Evaluator, Expr, schema_of};
+use nyala_expr::{Column, Evaluator, Expr, Op, schema_of};
 use nyala_functions::Context;
-use nyala_types::Value;
+use nyala_types::{Type, Value};
 
 /// A value that was not in the sample may still have up to about this share of the rows.
 const UNSEEN_SHARE: f64 = 1e-4;
+
+const MAX_NODES: usize = 100;
+
+/// Whether trying it takes little time and memory, whatever the values.
+pub(super) fn is_cheap(test: &Expr) -> bool {
+    let is_fixed =
+        |expr: &Expr| !expr.ty.is_string() && expr.ty != Type::Binary && !expr.ty.is_nested();
+    let is_costly = |node: &Expr| match &node.op {
+        Op::Call(name) if &**name == "like" => false,
+        Op::Call(_) => !is_fixed(node) || !node.args.iter().all(is_fixed),
+        _ => false,
+    };
+    test.size() <= MAX_NODES && !test.any(&is_costly) && !test.is_volatile()
+}
 
 /// The share of rows that pass `test`. `if_uniform` is that share among values that are all equally
 /// common, and decides what the histogram is too coarse for.

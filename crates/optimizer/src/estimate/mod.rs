@@ -183,6 +183,13 @@ impl Estimator {
         ColumnEstimate { distinct, domain: product(|input| input.domain), ..unknown }.within(rows)
     }
 
+    /// Of the columns that `expr` reads, where those are known.
+    pub fn bytes_read(&self, expr: &Expr) -> f64 {
+        let bytes =
+            |id| self.columns.get(id).map_or(DEFAULT_STRING_BYTES * 4.0, |column| column.bytes);
+        expr.columns().iter().map(bytes).sum()
+    }
+
     pub fn row_bytes(&self, plan: &Plan) -> f64 {
         plan.columns().iter().map(|column| self.columns[&column.id].bytes).sum()
     }

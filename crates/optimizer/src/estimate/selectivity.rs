@@ -7,13 +7,15 @@ use nyala_expr::{Column, ColumnId, Expr, Op};
 use nyala_functions::Comparison;
 use nyala_types::Value;
 
-use super::distribution::share_passing;
+use super::distribution::{is_cheap, share_passing};
 use super::{Estimator, position};
 
 /// For `<` and its like, where the values are unknown.
 const INEQUALITY_SHARE: f64 = 1.0 / 3.0;
 /// For a pattern, or any other test that says nothing about itself.
 const OPAQUE_SHARE: f64 = 0.1;
+
+const MAX_TRIED_TERMS: usize = 64;
 
 /// Bounds that terms put on columns whose range is known.
 type Bounds = BTreeMap<ColumnId, (f64, f64)>;
@@ -51,7 +53,8 @@ impl Estimator {
         let (mut by_column, mut others) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for term in terms {
             match term.columns()[..] {
-                [id] if self.distributions.contains_key(&id) && !term.is_volatile() => {
+                _ if terms.len() > MAX_TRIED_TERMS => others.push(term.clone()),
+                [id] if self.distributions.contains_key(&id) && is_cheap(term) => {
                     by_column.entry(id).or_default().push(term.clone());
                 }
                 _ => others.push(term.clone()),
@@ -119,10 +122,12 @@ impl Estimator {
             Op::Literal(value) => f64::from(*value == Value::Boolean(true)),
             Op::And => self.share_of_all(&term.args, rows),
             Op::Or => {
-                let branches = term
-                    .args
-                    .iter()
-                    .map(|branch| self.share_of_all(std::slice::from_ref(branch), rows));
+                let share = match term.args.len() {
+                    ..=MAX_TRIED_TERMS => Self::share_of_all,
+                    _ => Self::share_if_uniform,
+                };
+                let branches =
+                    term.args.iter().map(|branch| share(self, std::slice::from_ref(branch), rows));
                 1.0 - branches.map(|share| 1.0 - share).product::<f64>()
             }
             Op::Not => 1.0 - self.share_of(&term.args[0], rows),
