@@ -53,15 +53,18 @@ def chart(times: Times, title: str) -> str:
         for place, (ratio, query) in enumerate(ratios)
     ]
     lines = [
-        f'<path d="M{MARGIN} {height_of(ratio):.1f}H{WIDTH}" stroke="#{"000" if ratio == 1 else "ccc"}"/>'
+        f'<path d="M{MARGIN} {height_of(ratio):.1f}H{WIDTH}"'
+        f' stroke="#{"000" if ratio == 1 else "ccc"}"/>'
         f'<text x="4" y="{height_of(ratio) + 4:.1f}">{ratio:g}</text>'
         for ratio in (0, 0.5, 1, 1.5, 2)
     ]
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="13">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
+            ' font-family="sans-serif" font-size="13">',
             '<rect width="100%" height="100%" fill="#fff"/>',
-            f'<text x="{MARGIN}" y="18">{escape(title)}: nyala\'s time over DuckDB\'s, for each query</text>',
+            f'<text x="{MARGIN}" y="18">{escape(title)}'
+            ": nyala's time over DuckDB's, for each query</text>",
             *lines,
             *bars,
             "</svg>\n",
