@@ -18,7 +18,8 @@ const OF_JOINS: [&str; 2] = ["broadcast", "shuffle"];
 const OF_INSERTS: [[&str; 2]; 2] = [["shuffle", "noshuffle"], ["clustered", "noclustered"]];
 
 impl Binder<'_> {
-    pub(crate) fn check_select_hints(&self, select: &ast::Select) {
+    pub(crate) fn check_select_hints(&mut self, select: &ast::Select) {
+        self.has_join_hints |= select.straight_join;
         self.warn_of_unknown("PLAN", &select.hints, &[]);
         self.warn_of_unknown("Predicate", &select.filter_hints, &["always_true"]);
     }
@@ -30,7 +31,8 @@ impl Binder<'_> {
         self.warn_of_unknown("Table", &table.hints, OF_TABLES);
     }
 
-    pub(crate) fn check_join_hints(&self, joined: &ast::JoinedTable) -> Result<()> {
+    pub(crate) fn check_join_hints(&mut self, joined: &ast::JoinedTable) -> Result<()> {
+        self.has_join_hints |= OF_JOINS.iter().any(|name| has(&joined.hints, name));
         use JoinOperator::*;
         self.warn_of_unknown("JOIN", &joined.hints, &OF_JOINS);
         let refusal = match joined.operator {

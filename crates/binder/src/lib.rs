@@ -75,6 +75,7 @@ pub struct Binder<'a> {
     /// Those of the SELECT blocks being bound, outermost first.
     open_pivots: Vec<pivot::OpenPivot>,
     copied_size: usize,
+    has_join_hints: bool,
 }
 
 /// A plan with the columns that its query selects.
@@ -102,6 +103,7 @@ impl<'a> Binder<'a> {
             open_views: Vec::new(),
             open_pivots: Vec::new(),
             copied_size: 0,
+            has_join_hints: false,
         }
     }
 
@@ -132,7 +134,13 @@ impl<'a> Binder<'a> {
                  stack more than {MAX_PLAN_DEPTH} deep"
             )));
         }
-        Ok(QueryPlan { root, output, shared: self.shared, columns: self.columns })
+        Ok(QueryPlan {
+            root,
+            output,
+            shared: self.shared,
+            columns: self.columns,
+            has_join_hints: self.has_join_hints,
+        })
     }
 
     fn evaluate(&self, expr: &Expr, at: Position) -> Result<Value> {

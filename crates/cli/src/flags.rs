@@ -115,6 +115,9 @@ pub struct EngineFlags {
     /// Memory for all queries together, such as 8g or 50% [default: 80% of the machine or cgroup]
     #[arg(long, env = "NYALA_MEM_LIMIT", value_name = "SIZE", value_parser = memory_limit)]
     mem_limit: Option<u64>,
+    /// Folders for spilled rows, separated by commas [default: in the data folder]
+    #[arg(long, env = "NYALA_SCRATCH_DIRS", value_name = "DIRS", value_parser = folders)]
+    scratch_dirs: Option<Folders>,
     /// The state store: sqlite://FILE or postgres://... [default: SQLite, in the data folder]
     #[arg(long, env = "NYALA_STATE_URL", value_name = "URL", hide_env_values = true)]
     state_url: Option<String>,
@@ -141,6 +144,7 @@ impl EngineFlags {
             state_url: self.state_url,
             warehouse_dir: self.warehouse_dir,
             mem_limit: self.mem_limit,
+            scratch_dirs: self.scratch_dirs.unwrap_or_default(),
             default_options: self.default_query_options.unwrap_or_default(),
         }
     }
@@ -172,6 +176,18 @@ fn memory_limit(text: &str) -> Result<u64, &'static str> {
         None => nyala_options::parse_bytes(text).ok(),
     };
     bytes.filter(|bytes| *bytes > 0).ok_or("expected a size above zero, such as 512m, 8g or 50%")
+}
+
+/// An alias, so that clap takes the list as one value.
+type Folders = Vec<PathBuf>;
+
+fn folders(list: &str) -> Result<Folders, &'static str> {
+    if list.contains(':') {
+        return Err(
+            "expected local folders with no limit or priority; SCRATCH_LIMIT limits a query",
+        );
+    }
+    Ok(list.split(',').map(str::trim).filter(|path| !path.is_empty()).map(PathBuf::from).collect())
 }
 
 fn options(list: &str) -> Result<QueryOptions, nyala_options::Error> {

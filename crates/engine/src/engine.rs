@@ -4,8 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use datafusion_execution::disk_manager::{DiskManager, DiskManagerMode};
-use datafusion_execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion_execution::runtime_env::RuntimeEnv;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use nyala_catalog::Catalog;
@@ -35,6 +34,8 @@ pub struct Config {
     pub warehouse_dir: Option<String>,
     /// In bytes, for all queries together. By default, 80% of the machine or cgroup.
     pub mem_limit: Option<u64>,
+    /// Where spilled rows go, in place of the data folder.
+    pub scratch_dirs: Vec<PathBuf>,
     pub default_options: QueryOptions,
 }
 
@@ -45,6 +46,7 @@ impl Config {
             state_url: None,
             warehouse_dir: None,
             mem_limit: None,
+            scratch_dirs: Vec::new(),
             default_options: QueryOptions::default(),
         }
     }
@@ -55,12 +57,12 @@ pub struct Engine {
     pub(crate) storage: Arc<Storage>,
     pub(crate) default_options: QueryOptions,
     pub(crate) memory: Arc<Budget>,
-    /// Each query runs in a copy of this with a memory pool of its own.
+    /// Each query runs in a copy of this with a memory pool and scratch files of its own.
     pub(crate) environment: RuntimeEnv,
     registry: Arc<Mutex<Registry>>,
     statements: TaskTracker,
     runtime: QueryRuntime,
-    _scratch: Scratch,
+    pub(crate) scratch: Scratch,
 }
 
 impl Engine {
@@ -69,9 +71,7 @@ impl Engine {
         // Connections belong to the runtime that opens them, so that must be the engine's own.
         let opened = runtime.handle.spawn(Self::open_stores(config.clone()));
         let (scratch, catalog, storage) = opened.await??;
-        let disk = DiskManager::builder()
-            .with_mode(DiskManagerMode::Directories(vec![scratch.folder.clone()]))
-            .with_max_temp_directory_size(u64::MAX);
+
         let mem_limit = match config.mem_limit {
             Some(bytes) => bytes,
             // The other fifth is for what no pool counts.
@@ -82,19 +82,20 @@ impl Engine {
             storage,
             default_options: config.default_options,
             memory: Arc::new(Budget::for_process(mem_limit)),
-            environment: RuntimeEnvBuilder::new().with_disk_manager_builder(disk).build()?,
+            environment: RuntimeEnv::default(),
             registry: Arc::default(),
             statements: TaskTracker::new(),
             runtime,
-            _scratch: scratch,
+            scratch,
         }))
     }
 
     async fn open_stores(config: Config) -> Result<(Scratch, Arc<Catalog>, Arc<Storage>)> {
-        let (data_dir, scratch) = open_data_dir(&config.data_dir).map_err(|error| {
+        let data_dir = open_data_dir(&config.data_dir).map_err(|error| {
             let folder = config.data_dir.display();
             Error::Execution(format!("Could not use the data folder '{folder}': {error}"))
         })?;
+        let scratch = Scratch::open(&data_dir, &config.scratch_dirs)?;
         let in_data_dir = |name: &str| data_dir.join(name).to_string_lossy().into_owned();
         let default_state_url = format!("sqlite://{}", in_data_dir("state.db"));
         let state =
@@ -146,7 +147,14 @@ impl Engine {
         let span = tracing::error_span!("query", id = %query.id());
         let life = async move {
             query.log_start();
-            let outcome = AssertUnwindSafe(query.stopped.run_until_cancelled(work)).catch_unwind();
+            let limited = async {
+                tokio::select! {
+                    outcome = work => outcome,
+                    never = query.enforce_time_limit() => match never {},
+                }
+            };
+            let outcome =
+                AssertUnwindSafe(query.stopped.run_until_cancelled(limited)).catch_unwind();
             let failure = match outcome.await {
                 Ok(result) => result.and_then(Result::err),
                 Err(panic) => Some(Error::from_panic(panic.as_ref())),
@@ -159,11 +167,9 @@ impl Engine {
     }
 }
 
-fn open_data_dir(path: &Path) -> std::io::Result<(PathBuf, Scratch)> {
+fn open_data_dir(path: &Path) -> std::io::Result<PathBuf> {
     std::fs::create_dir_all(path)?;
-    let absolute = path.canonicalize()?;
-    let scratch = Scratch::open(&absolute)?;
-    Ok((absolute, scratch))
+    path.canonicalize()
 }
 
 /// Apart from the caller's runtime, so that a busy query cannot delay a cancel or a reply.

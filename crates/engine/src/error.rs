@@ -54,6 +54,8 @@ impl Error {
             Self::cause_in_datafusion(error)
         } else if let Some(ArrowError::ExternalError(inner)) = error.downcast_ref() {
             Self::cause_of(inner.as_ref())
+        } else if let Some(ArrowError::IoError(_, inner)) = error.downcast_ref() {
+            Self::Execution(inner.to_string())
         } else if let Some(nyala_functions::Error::Analysis(message)) = error.downcast_ref() {
             Self::analysis(message)
         } else if error.is::<JoinError>() {

@@ -153,7 +153,10 @@ impl MemoryPool for QueryPool {
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        MemoryLimit::Finite(self.limit_bytes())
+        let of_others = self.process.used_bytes().saturating_sub(self.reserved());
+        MemoryLimit::Finite(
+            self.query.limit_bytes.min(self.process.limit_bytes.saturating_sub(of_others)),
+        )
     }
 }
 

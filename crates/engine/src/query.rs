@@ -4,9 +4,10 @@
 //! statement has begun to commit, nothing stops it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use nyala_physical::PhysicalPlan;
@@ -262,6 +263,20 @@ impl Query {
         self.wait_until(|status| status.is_planned || status.has_ended).await;
         let status = self.status.borrow();
         if status.is_planned { Ok(()) } else { status.failure() }
+    }
+
+    /// Stops the query once it has run for EXEC_TIME_LIMIT_S, not counting its planning.
+    pub(crate) async fn enforce_time_limit(&self) -> Infallible {
+        let seconds = self.options().exec_time_limit_s;
+        if seconds > 0 {
+            self.wait_until(|status| status.is_planned).await;
+            tokio::time::sleep(Duration::from_secs(seconds.into())).await;
+            self.stop(Error::Execution(format!(
+                "Query {} expired due to execution time limit of {seconds}s (EXEC_TIME_LIMIT_S)",
+                self.id
+            )));
+        }
+        std::future::pending().await
     }
 
     /// Hands rows to the client, once it has fetched enough of the earlier ones.

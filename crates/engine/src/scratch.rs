@@ -1,27 +1,51 @@
-//! The folder that operators spill to.
+//! The folders that operators spill to.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-/// Processes that share a data folder share its scratch folder, each holding a shared lock.
+use crate::{Error, Result};
+
+/// Processes may share a scratch folder, each holding a shared lock on the file beside it.
 pub(crate) struct Scratch {
-    pub folder: PathBuf,
-    _lock: File,
+    folders: Arc<[PathBuf]>,
+    _locks: Vec<File>,
 }
 
 impl Scratch {
-    /// Clears what a killed process left, unless another process may be spilling there now.
-    pub fn open(data_dir: &Path) -> io::Result<Self> {
-        let folder = data_dir.join("scratch");
-        let lock = File::create(data_dir.join("scratch.lock"))?;
-        if lock.try_lock().is_ok() && folder.exists() {
-            fs::remove_dir_all(&folder)?;
-        }
-        lock.lock_shared()?;
-        fs::create_dir_all(&folder)?;
-        Ok(Self { folder, _lock: lock })
+    /// A `chosen` folder may hold other files, so it gets a subfolder, which is all that is cleared.
+    pub fn open(data_dir: &Path, chosen: &[PathBuf]) -> Result<Self> {
+        let folders: Arc<[_]> = match chosen {
+            [] => [data_dir.join("scratch")].into(),
+            _ => chosen.iter().map(|folder| folder.join("nyala-scratch")).collect(),
+        };
+        let lock = |folder: &PathBuf| {
+            clear_and_lock(folder).map_err(|error| {
+                Error::Execution(format!(
+                    "Could not use the scratch folder '{}': {error}",
+                    folder.display()
+                ))
+            })
+        };
+        Ok(Self { _locks: folders.iter().map(lock).collect::<Result<_>>()?, folders })
     }
+
+    pub fn folders(&self) -> Arc<[PathBuf]> {
+        Arc::clone(&self.folders)
+    }
+}
+
+/// Clears what a killed process left, unless another process may be spilling there now.
+fn clear_and_lock(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let lock = File::create(folder.with_extension("lock"))?;
+    if lock.try_lock().is_ok() {
+        fs::remove_dir_all(folder)?;
+    }
+    lock.lock_shared()?;
+    fs::create_dir_all(folder)?;
+    Ok(lock)
 }
 
 #[cfg(test)]

@@ -3,12 +3,14 @@
 
 use std::sync::Arc;
 
+use datafusion_common::config::SpillCompression;
 use datafusion_execution::TaskContext;
 use datafusion_execution::config::SessionConfig;
+use datafusion_execution::disk_manager::DiskManager;
 use datafusion_physical_plan::coop::make_cooperative;
 use datafusion_physical_plan::execute_stream;
 use futures::TryStreamExt;
-use nyala_exec::QueryContext;
+use nyala_exec::{QueryContext, QueryScratch};
 use nyala_options::{Level, QueryOptions};
 use nyala_physical::PhysicalPlan;
 use nyala_syntax::statement::{Set, Statement};
@@ -31,21 +33,30 @@ pub(crate) struct StatementContext {
     pub options: QueryOptions,
     pub query: Arc<QueryContext>,
     pub task: Arc<TaskContext>,
+    pub scratch: Arc<QueryScratch>,
 }
 
 impl StatementContext {
-    pub fn new(engine: &Arc<Engine>, query: &Query) -> Self {
+    pub fn new(engine: &Arc<Engine>, query: &Query) -> Result<Self> {
         let options = query.origin.options.clone();
         let context = Arc::new(QueryContext::new(query.origin.functions.clone()));
         let mut environment = engine.environment.clone();
         environment.memory_pool = query.pool.clone();
+        let scratch = Arc::new(QueryScratch::new(
+            engine.scratch.folders(),
+            options.scratch_limit.0.unwrap_or(u64::MAX),
+        ));
+        environment.disk_manager =
+            Arc::new(DiskManager::builder().with_temp_file_factory(scratch.clone()).build()?);
         let batch_rows = if options.batch_size == 0 { BATCH_ROWS } else { options.batch_size };
         let share_bytes = query.pool.limit_bytes() / max_streams(&options);
         let config = SessionConfig::new()
+            .with_extension(Arc::clone(&scratch))
+            .with_spill_compression(SpillCompression::Lz4Frame)
             .with_batch_size(batch_rows)
             .with_sort_spill_reservation_bytes(MAX_SORT_RESERVE_BYTES.min(share_bytes / 8));
         let task = context.task_context_in(Arc::new(environment), config);
-        Self { engine: Arc::clone(engine), options, query: context, task }
+        Ok(Self { engine: Arc::clone(engine), options, query: context, task, scratch })
     }
 
     /// Contexts with this statement's memory and warnings, and nothing of a plan that has run.
@@ -65,29 +76,43 @@ pub(crate) fn max_streams(options: &QueryOptions) -> usize {
 pub(crate) async fn run(session: Arc<Session>, query: Arc<Query>, sql: String) -> Result<()> {
     let statement = block_in_place(move || nyala_syntax::parse(&sql))?;
     query.note("Parsed");
-    let cx = StatementContext::new(&session.engine, &query);
+    let cx = StatementContext::new(&session.engine, &query)?;
+    match (run_parsed(&session, &query, &cx, statement).await, cx.scratch.ban()) {
+        (Err(Error::MemoryLimit(cause)), Some(reason)) if !cause.ends_with(reason) => {
+            Err(Error::MemoryLimit(format!("{cause}. It may not spill since {reason}")))
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+async fn run_parsed(
+    session: &Session,
+    query: &Query,
+    cx: &StatementContext,
+    statement: Statement,
+) -> Result<()> {
     let rows = match statement {
         Statement::Query(select) => {
-            let plan = block_in_place(|| planning::plan_query(&cx, &select))?;
+            let plan = block_in_place(|| planning::plan_query(cx, &select))?;
             drop(select);
-            return stream_rows(&cx, &query, plan).await;
+            return stream_rows(cx, query, plan).await;
         }
-        Statement::Insert(insert) => return write::insert(&cx, &query, &[*insert]).await,
-        Statement::MultiInsert(inserts) => return write::insert(&cx, &query, &inserts).await,
+        Statement::Insert(insert) => return write::insert(cx, query, &[*insert]).await,
+        Statement::MultiInsert(inserts) => return write::insert(cx, query, &inserts).await,
         Statement::CreateTable(create) if create.query().is_some() => {
-            return write::create_as(&cx, &query, &create).await;
+            return write::create_as(cx, query, &create).await;
         }
-        Statement::ComputeStats(request) => return compute_stats::run(&cx, &query, &request).await,
-        Statement::Explain(explained) => Some(explain(&cx, &explained).await?),
-        Statement::Set(set) => run_set(&session, &cx.options, set)?,
+        Statement::ComputeStats(request) => return compute_stats::run(cx, query, &request).await,
+        Statement::Explain(explained) => Some(explain(cx, &explained).await?),
+        Statement::Set(set) => run_set(session, &cx.options, set)?,
         Statement::Use(database) => {
-            definition::existing_database(&cx, &database).await?;
+            definition::existing_database(cx, &database).await?;
             session.use_database(&database.name).await.map(|()| None)?
         }
         other => {
             // A definition may change the catalog and then the files, and must not stop between.
             query.begin_commit()?;
-            definition::run(&cx, other).await?
+            definition::run(cx, other).await?
         }
     };
     if let Some(rows) = rows {

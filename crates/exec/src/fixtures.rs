@@ -20,8 +20,8 @@ use nyala_expr::{Column, ColumnId, schema_of};
 use nyala_functions::Context;
 use nyala_types::{Type, Value};
 
-use crate::QueryContext;
 use crate::operator::{new_batch, unordered};
+use crate::{QueryContext, QueryScratch};
 
 pub type Row = Vec<Value>;
 
@@ -66,6 +66,14 @@ impl Query {
         let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(limit_bytes));
         let query = Arc::new(QueryContext::new(Context::default()));
         Self { task: query.task_context(Arc::clone(&pool), batch_size), pool }
+    }
+
+    pub fn without_spilling(self) -> Self {
+        let scratch = Arc::new(QueryScratch::new([std::env::temp_dir()].into(), 0));
+        let config = self.task.session_config().clone().with_extension(scratch);
+        let task =
+            QueryContext::of(&self.task).unwrap().task_context_in(self.task.runtime_env(), config);
+        Self { task, ..self }
     }
 
     pub fn start(&self, plan: &dyn ExecutionPlan, partition: usize) -> SendableRecordBatchStream {

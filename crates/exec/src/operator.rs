@@ -8,12 +8,15 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion_common::{Result, internal_datafusion_err};
+use datafusion_execution::TaskContext;
 use datafusion_physical_expr::{EquivalenceProperties, Partitioning};
 use datafusion_physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion_physical_plan::metrics::{BaselineMetrics, Time};
 use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion_physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion_physical_plan::{ExecutionPlan, PlanProperties, SendableRecordBatchStream};
 use futures::stream::{self, BoxStream, StreamExt};
+use parking_lot::Mutex;
 
 /// The name of the gauge that holds an operator's greatest reservation, in bytes.
 pub(crate) const PEAK_MEMORY: &str = "peak_memory";
@@ -80,6 +83,41 @@ pub(crate) fn slices(
 /// `count` items in ranges of at most `length`.
 pub(crate) fn ranges(count: usize, length: usize) -> impl Iterator<Item = Range<usize>> {
     (0..count).step_by(length).map(move |start| start..count.min(start + length))
+}
+
+/// A plan of one partition, which gives these batches the first time that it runs.
+pub(crate) fn source_of(
+    schema: &SchemaRef,
+    batches: BoxStream<'static, Result<RecordBatch>>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let source = Arc::new(OnlyOnce(Arc::clone(schema), Mutex::new(Some(batches))));
+    Ok(Arc::new(StreamingTableExec::try_new(
+        Arc::clone(schema),
+        vec![source],
+        None,
+        [],
+        false,
+        None,
+    )?))
+}
+
+struct OnlyOnce(SchemaRef, Mutex<Option<BoxStream<'static, Result<RecordBatch>>>>);
+
+impl std::fmt::Debug for OnlyOnce {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("OnlyOnce")
+    }
+}
+
+impl PartitionStream for OnlyOnce {
+    fn schema(&self) -> &SchemaRef {
+        &self.0
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = stream::iter(self.1.lock().take()).flatten();
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.0), batches))
+    }
 }
 
 /// The methods of `ExecutionPlan` that need only the fields `properties` and `metrics`.

@@ -1,7 +1,7 @@
 //! Divides rows by a hash of their keys, so that each part can be worked on alone, within the cache
 //! or within a budget that the whole exceeds.
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 use datafusion_common::Result;
 use nyala_functions::gather;
@@ -18,9 +18,13 @@ pub(crate) const LEVEL_COUNT: u32 = 32 / BITS;
 /// Enough rows to give every partition a batch worth handling, and few enough to stay in cache.
 const SCATTER_ROWS: usize = 1 << 17;
 
+/// A piece on disk is read whole.
+const MAX_PIECE_ROWS: usize = 1 << 15;
+
+type KeysOf = Box<dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync>;
+
 pub(crate) struct Partitions {
-    /// The first so many columns are the keys.
-    key_count: usize,
+    keys_of: KeysOf,
     level: u32,
     waiting: Vec<RecordBatch>,
     waiting_rows: usize,
@@ -32,10 +36,15 @@ pub(crate) struct Partitions {
 }
 
 impl Partitions {
+    /// The first so many columns are the keys.
     pub fn new(key_count: usize, level: u32) -> Self {
+        Self::by(Box::new(move |batch| Ok(batch.columns()[..key_count].to_vec())), level)
+    }
+
+    pub fn by(keys_of: KeysOf, level: u32) -> Self {
         let (waiting, held, spilled) = Default::default();
         let (waiting_rows, waiting_bytes, held_bytes) = (0, 0, 0);
-        Self { key_count, level, waiting, waiting_rows, waiting_bytes, held, spilled, held_bytes }
+        Self { keys_of, level, waiting, waiting_rows, waiting_bytes, held, spilled, held_bytes }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -70,7 +79,7 @@ impl Partitions {
         let rows = std::mem::take(&mut self.waiting_rows);
         let shift = self.level * BITS;
         let partition_of = |code: u64| (mix(code) >> shift) as u8 % PARTITION_COUNT as u8;
-        let codes = hash_codes(&batch.columns()[..self.key_count], rows);
+        let codes = hash_codes(&(self.keys_of)(&batch)?, rows);
         let partitions: Vec<u8> = codes.into_iter().map(partition_of).collect();
         let mut counts = [0_u32; 256];
         partitions.iter().for_each(|&partition| counts[usize::from(partition)] += 1);
@@ -100,7 +109,9 @@ impl Partitions {
         self.spilled.resize_with(self.held.len(), Vec::new);
         for (held, spilled) in self.held.iter_mut().zip(&mut self.spilled) {
             if let Some(first) = held.first() {
-                spilled.push(spiller.spill(&concat_batches(first.schema_ref(), &*held)?)?);
+                for piece in slices(&concat_batches(first.schema_ref(), &*held)?, MAX_PIECE_ROWS) {
+                    spilled.push(spiller.spill(&piece)?);
+                }
                 held.clear();
             }
         }

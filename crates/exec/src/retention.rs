@@ -8,6 +8,7 @@ use datafusion_execution::TaskContext;
 use datafusion_execution::memory_pool::{MemoryLimit, MemoryReservation};
 
 use crate::operator::new_batch;
+use crate::scratch::may_spill;
 
 /// String buffers up to this size are cheaper to share than to copy from.
 const SMALL_BUFFER_BYTES: usize = 32 << 10;
@@ -24,12 +25,17 @@ pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
     }
 }
 
-/// The most that the query may ever hold.
+/// The most that the query may hold, given what other queries hold now.
 pub fn budget_bytes(task: &TaskContext) -> usize {
     match task.memory_pool().memory_limit() {
         MemoryLimit::Finite(bytes) => bytes,
         MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
     }
+}
+
+/// What the query could reserve now.
+pub(crate) fn free_bytes(task: &TaskContext) -> usize {
+    budget_bytes(task).saturating_sub(task.memory_pool().reserved())
 }
 
 /// For an operator that can spill, but that nothing can force to: whether one of its `streams` may
@@ -43,7 +49,7 @@ pub(crate) fn try_hold(
 ) -> bool {
     let others = task.memory_pool().reserved().saturating_sub(memory.size());
     let is_fair = bytes.saturating_mul(streams + 1) <= budget_bytes(task).saturating_sub(others);
-    (is_fair || bytes <= memory.size()) && memory.try_resize(bytes).is_ok()
+    (is_fair || bytes <= memory.size() || !may_spill(task)) && memory.try_resize(bytes).is_ok()
 }
 
 pub(crate) fn compact_batch(batch: RecordBatch) -> Result<RecordBatch> {

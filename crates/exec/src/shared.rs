@@ -17,7 +17,8 @@ use crate::operator::{
     PEAK_MEMORY, display_by_name, exactly, new_batch, operator_basics, output_stream,
     partition_count, unordered,
 };
-use crate::retention::{batch_bytes, budget_bytes, compact_batch};
+use crate::retention::{batch_bytes, compact_batch, free_bytes};
+use crate::scratch::may_spill;
 use crate::shared_work::{SharedWork, in_parallel};
 use crate::spill::{Piece, Spiller};
 
@@ -48,7 +49,7 @@ async fn materialize(
     let consumer = MemoryConsumer::new("WITH clause").with_can_spill(true);
     let reservation = Arc::new(consumer.register(task.memory_pool()));
     // Once it is held nothing can make it spill, so it leaves most of the budget to its readers.
-    let max_bytes = budget_bytes(&task) / 4;
+    let max_bytes = if may_spill(&task) { free_bytes(&task) / 4 } else { usize::MAX };
     let mut jobs = Vec::new();
     for partition in 0..partition_count(&input) {
         let (reservation, peak_memory) = (Arc::clone(&reservation), peak_memory.clone());

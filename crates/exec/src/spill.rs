@@ -1,24 +1,32 @@
-//! Batches that wait on disk, in a scratch file that goes when the last of them is dropped.
+//! Batches that wait on disk, compressed, in a scratch file that goes when the last of them is dropped.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use datafusion_common::{Result, internal_datafusion_err};
 use datafusion_execution::runtime_env::RuntimeEnv;
 use datafusion_execution::spill_file::{SpillFile, SpillWriter};
 use datafusion_physical_plan::metrics::SpillMetrics;
 
 use crate::operator::new_batch;
+use crate::retention::batch_bytes;
 
 /// A batch in memory or on disk.
 #[derive(Clone)]
 pub(crate) enum Piece {
     Held(RecordBatch),
-    Spilled { file: Arc<dyn SpillFile>, offset: u64, bytes: usize, rows: usize },
+    Spilled {
+        file: Arc<dyn SpillFile>,
+        offset: u64,
+        bytes: usize,
+        rows: usize,
+        loaded_bytes: usize,
+    },
 }
 
 impl Piece {
@@ -26,6 +34,14 @@ impl Piece {
         match self {
             Self::Held(batch) => batch.num_rows(),
             Self::Spilled { rows, .. } => *rows,
+        }
+    }
+
+    /// In memory.
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            Self::Held(batch) => batch.get_array_memory_size(),
+            Self::Spilled { loaded_bytes, .. } => *loaded_bytes,
         }
     }
 
@@ -74,8 +90,12 @@ impl Spiller {
             None => Arc::clone(column),
         });
         let rows = batch.num_rows();
-        let mut encoder = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
-        encoder.write(&new_batch(batch.schema_ref(), columns.collect(), rows)?)?;
+        let batch = new_batch(batch.schema_ref(), columns.collect(), rows)?;
+        let options =
+            IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME))?;
+        let mut encoder =
+            StreamWriter::try_new_with_options(Vec::new(), batch.schema_ref(), options)?;
+        encoder.write(&batch)?;
         let encoded = encoder.into_inner()?;
         writer.write_all(&encoded)?;
         writer.flush()?;
@@ -83,6 +103,12 @@ impl Spiller {
         self.written_bytes += bytes as u64;
         self.metrics.spilled_bytes.add(bytes);
         self.metrics.spilled_rows.add(rows);
-        Ok(Piece::Spilled { file: Arc::clone(file), offset, bytes, rows })
+        Ok(Piece::Spilled {
+            file: Arc::clone(file),
+            offset,
+            bytes,
+            rows,
+            loaded_bytes: batch_bytes(&batch)?,
+        })
     }
 }

@@ -1,17 +1,19 @@
-//! Ranks, and aggregates from the start of a partition, computed a batch at a time.
+//! Ranks, and aggregates from the start of a partition, computed a batch at a time. Rows wait,
+//! on disk if need be, only for the end of their own frame.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::concat;
 use arrow::compute::kernels::cmp::distinct;
-use arrow::compute::{concat, concat_batches};
 use arrow::datatypes::SchemaRef;
 use datafusion_common::{Result, internal_datafusion_err};
 use datafusion_execution::TaskContext;
 use datafusion_execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion_physical_expr::EquivalenceProperties;
-use datafusion_physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
+use datafusion_physical_plan::coop::make_cooperative;
+use datafusion_physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, SpillMetrics};
 use datafusion_physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, PlanProperties, SendableRecordBatchStream,
 };
@@ -23,10 +25,10 @@ use serde::{Deserialize, Serialize};
 use crate::QueryContext;
 use crate::aggregate::never_null;
 use crate::operator::{
-    display_by_name, exactly, new_batch, operator_basics, output_stream, partition_count, slices,
-    unordered,
+    display_by_name, exactly, new_batch, operator_basics, output_stream, partition_count, unordered,
 };
-use crate::retention::batch_bytes;
+use crate::retention::{batch_bytes, try_hold};
+use crate::spill::{Piece, Spiller};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WindowSpec {
@@ -34,7 +36,8 @@ pub struct WindowSpec {
     /// Each stream is sorted by these, and then by `order_by`. Equal keys have the same bits.
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<Expr>,
-    /// They are output after the input's columns.
+    /// They are output after the input's columns. Those that reach beyond their row come last, and
+    /// all reach equally far.
     pub calls: Vec<(Column, Analytic)>,
 }
 
@@ -49,6 +52,15 @@ pub enum Analytic {
         args: Vec<Expr>,
         reach: Reach,
     },
+}
+
+impl Analytic {
+    pub fn reach(&self) -> Reach {
+        match self {
+            Self::Aggregate { reach, .. } => *reach,
+            Self::RowNumber | Self::Rank | Self::DenseRank => Reach::Row,
+        }
+    }
 }
 
 /// Where the frame of a row ends.
@@ -101,18 +113,20 @@ impl ExecutionPlan for WindowExec {
         task: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let (time, batch_rows) =
-            (metrics.elapsed_compute().clone(), task.session_config().batch_size());
-        let mut window = Window::new(&self.spec, self.schema(), &task)?;
-        let inputs =
-            self.input.execute(partition, task)?.map_ok(Some).chain(stream::iter([Ok(None)]));
-        let outputs = inputs.map(move |batch| {
+        let (time, spills) =
+            (metrics.elapsed_compute().clone(), SpillMetrics::new(&self.metrics, partition));
+        let mut window = Window::new(&self.spec, self.schema(), &task, spills)?;
+        let has_rows = |batch: &RecordBatch| std::future::ready(batch.num_rows() > 0);
+        let inputs = self.input.execute(partition, task)?.try_filter(has_rows).map_ok(Some);
+        let outputs = inputs.chain(stream::iter([Ok(None)])).map(move |batch| {
             let _timer = time.timer();
-            let complete = window.advance(batch?)?;
-            let batches = complete.into_iter().flat_map(move |rows| slices(&rows, batch_rows));
-            Result::<_>::Ok(stream::iter(batches.map(Ok)))
+            match batch? {
+                Some(batch) => window.advance(&batch).map(stream::iter),
+                None => window.finish().map(stream::iter),
+            }
         });
-        Ok(output_stream(self.schema(), metrics, outputs.try_flatten().boxed()))
+        let outputs = outputs.try_flatten().try_filter(has_rows).boxed();
+        Ok(make_cooperative(output_stream(self.schema(), metrics, outputs)))
     }
 }
 
@@ -142,170 +156,191 @@ impl Changes {
     }
 }
 
-/// Rows, and which of them start a partition or a set of peers.
-struct Marked {
-    batch: RecordBatch,
-    new_partition: BooleanBuffer,
-    new_peers: BooleanBuffer,
-}
-
-impl Marked {
-    fn slice(&self, start: usize, rows: usize) -> Self {
-        Self {
-            batch: self.batch.slice(start, rows),
-            new_partition: self.new_partition.slice(start, rows),
-            new_peers: self.new_peers.slice(start, rows),
-        }
-    }
-
-    fn join(mut parts: Vec<Self>) -> Result<Option<Self>> {
-        if parts.len() < 2 {
-            return Ok(parts.pop());
-        }
-        let bits = |of: fn(&Self) -> &BooleanBuffer| parts.iter().flat_map(of).collect();
-        Ok(Some(Self {
-            batch: concat_batches(
-                parts[0].batch.schema_ref(),
-                parts.iter().map(|part| &part.batch),
-            )?,
-            new_partition: bits(|part| &part.new_partition),
-            new_peers: bits(|part| &part.new_peers),
-        }))
-    }
-
-    /// The rows whose frames end later than that of the row before; `None` for all.
-    fn new_frames(&self, reach: Reach) -> Option<&BooleanBuffer> {
-        match reach {
-            Reach::Row => None,
-            Reach::Peers => Some(&self.new_peers),
-            Reach::Partition => Some(&self.new_partition),
-        }
-    }
-}
-
 enum Function {
     /// Which rank, with the last row's number and its rank.
     Ranking(Analytic, [i64; 2]),
-    Aggregate(Box<dyn Running>, Vec<Evaluator>, Reach),
+    Aggregate(Aggregate),
+}
+
+struct Aggregate {
+    running: Box<dyn Running>,
+    args: Vec<Evaluator>,
+}
+
+impl Aggregate {
+    fn advance(
+        &mut self,
+        batch: &RecordBatch,
+        restarts: &BooleanBuffer,
+        cuts: Option<&[u32]>,
+    ) -> Result<ArrayRef> {
+        let args = self.args.iter().map(|arg| arg.evaluate(batch)?.into_array(batch.num_rows()));
+        let mut args = args.collect::<Result<Vec<_>, _>>()?;
+        args.extend(args.is_empty().then(|| never_null(batch.num_rows())));
+        self.running.advance(&args, restarts, cuts)
+    }
 }
 
 impl Function {
-    /// The last frame must end with the rows.
-    fn compute(&mut self, rows: &Marked) -> Result<ArrayRef> {
-        let count = rows.batch.num_rows();
-        let (running, args, reach) = match self {
-            Self::Aggregate(running, args, reach) => (running, args, *reach),
-            Self::Ranking(kind, [number, rank]) => {
-                let ranks =
-                    rows.new_partition.iter().zip(&rows.new_peers).map(|(is_first, is_new)| {
-                        (*number, *rank) = if is_first { (1, 0) } else { (*number + 1, *rank) };
-                        *rank = match kind {
-                            Analytic::DenseRank => *rank + i64::from(is_new || *number == 1),
-                            Analytic::Rank if !is_new && *number > 1 => *rank,
-                            _ => *number,
-                        };
-                        *rank
-                    });
-                return Ok(Arc::new(Int64Array::from_iter_values(ranks)));
-            }
+    fn compute(
+        &mut self,
+        batch: &RecordBatch,
+        new_partition: &BooleanBuffer,
+        new_peers: &BooleanBuffer,
+    ) -> Result<ArrayRef> {
+        let (kind, [number, rank]) = match self {
+            Self::Aggregate(aggregate) => return aggregate.advance(batch, new_partition, None),
+            Self::Ranking(kind, last) => (kind, last),
         };
-        let args = args.iter().map(|arg| arg.evaluate(&rows.batch)?.into_array(count));
-        let mut args = args.collect::<Result<Vec<_>, _>>()?;
-        args.extend(args.is_empty().then(|| never_null(count)));
-        let Some(new_frames) = rows.new_frames(reach) else {
-            return running.advance(&args, &rows.new_partition, None);
-        };
-        let ends = new_frames.slice(1, count - 1);
-        let mut last_rows = set_positions(&ends);
-        last_rows.push(count as u32 - 1);
-        let results = running.advance(&args, &rows.new_partition, Some(&last_rows))?;
-        let frames = ends.iter().scan(0, |frame, is_end| {
-            *frame += u32::from(is_end);
-            Some(*frame)
+        let ranks = new_partition.iter().zip(new_peers).map(|(is_first, is_new)| {
+            (*number, *rank) = if is_first { (1, 0) } else { (*number + 1, *rank) };
+            *rank = match kind {
+                Analytic::DenseRank => *rank + i64::from(is_new || *number == 1),
+                Analytic::Rank if !is_new && *number > 1 => *rank,
+                _ => *number,
+            };
+            *rank
         });
-        Ok(gather(&results, &UInt32Array::from_iter_values([0].into_iter().chain(frames)))?)
+        Ok(Arc::new(Int64Array::from_iter_values(ranks)))
     }
 }
+
+type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 struct Window {
     partitions: Changes,
     peers: Changes,
-    functions: Vec<Function>,
-    /// The furthest of the functions'.
-    reach: Reach,
-    /// The rows whose frames may go on in the next batch.
-    waiting: Vec<Marked>,
+    /// Those that a row's own place decides.
+    at_once: Vec<Function>,
+    /// Those that wait for the end of a row's peers or partition.
+    later: Vec<Aggregate>,
+    later_reach: Reach,
+    /// The rows of the frame that has not ended, with the results that are known of them.
+    waiting: Vec<Piece>,
+    input_schema: SchemaRef,
+    waiting_schema: SchemaRef,
     schema: SchemaRef,
     memory: MemoryReservation,
+    spiller: Spiller,
+    task: Arc<TaskContext>,
 }
 
 impl Window {
-    fn new(spec: &WindowSpec, schema: SchemaRef, task: &TaskContext) -> Result<Self> {
+    fn new(
+        spec: &WindowSpec,
+        schema: SchemaRef,
+        task: &Arc<TaskContext>,
+        spills: SpillMetrics,
+    ) -> Result<Self> {
         let query = QueryContext::of(task)?;
         let ids: Vec<_> = spec.input_columns.iter().map(|column| column.id).collect();
         let compile = |exprs: &[Expr]| -> Result<Vec<_>, _> {
             exprs.iter().map(|expr| Evaluator::new(expr, &ids, &query.functions)).collect()
         };
-        let (mut functions, mut furthest) = (Vec::new(), Reach::Row);
+        let (mut at_once, mut later, mut later_reach) = (Vec::new(), Vec::new(), Reach::Row);
         for (_, call) in &spec.calls {
-            functions.push(match call {
-                Analytic::Aggregate { function, args, reach } => {
-                    let cannot = || internal_datafusion_err!("{} cannot run on", function.name);
-                    furthest = furthest.max(*reach);
-                    Function::Aggregate(
-                        running_aggregate(function).ok_or_else(cannot)?,
-                        compile(args)?,
-                        *reach,
-                    )
-                }
-                ranking => Function::Ranking(ranking.clone(), [0, 0]),
-            });
+            let Analytic::Aggregate { function, args, reach } = call else {
+                at_once.push(Function::Ranking(call.clone(), [0, 0]));
+                continue;
+            };
+            let running = running_aggregate(function, *reach == Reach::Partition);
+            let running = running
+                .ok_or_else(|| internal_datafusion_err!("{} cannot run on", function.name))?;
+            let aggregate = Aggregate { running, args: compile(args)? };
+            if *reach == Reach::Row {
+                at_once.push(Function::Aggregate(aggregate));
+            } else {
+                later.push(aggregate);
+                later_reach = *reach;
+            }
         }
+        let consumer = MemoryConsumer::new("analytic function").with_can_spill(true);
         Ok(Self {
             partitions: Changes { keys: compile(&spec.partition_by)?, previous: Vec::new() },
             peers: Changes { keys: compile(&spec.order_by)?, previous: Vec::new() },
-            functions,
-            reach: furthest,
+            waiting_schema: Arc::new(
+                schema.project(&Vec::from_iter(0..ids.len() + at_once.len()))?,
+            ),
+            at_once,
+            later,
+            later_reach,
             waiting: Vec::new(),
+            input_schema: schema_of(&spec.input_columns),
             schema,
-            memory: MemoryConsumer::new("analytic function").register(task.memory_pool()),
+            memory: consumer.register(task.memory_pool()),
+            spiller: Spiller::new(task.runtime_env(), spills),
+            task: Arc::clone(task),
         })
     }
 
-    /// Gives the rows whose frames are complete, given one more batch or the end of the input.
-    fn advance(&mut self, batch: Option<RecordBatch>) -> Result<Option<RecordBatch>> {
-        let mut rest = None;
-        if let Some(batch) = batch {
-            let count = batch.num_rows();
-            if count == 0 {
-                return Ok(None);
-            }
-            let new_partition = self.partitions.of(&batch)?;
-            let rows = Marked {
-                new_peers: &self.peers.of(&batch)? | &new_partition,
-                new_partition,
-                batch,
-            };
-            let new_frames = rows.new_frames(self.reach);
-            let Some(complete) = new_frames.map_or(Some(count), |new| new.set_indices().last())
-            else {
-                // They cannot be spilled, so they are counted but never refused.
-                self.memory.grow(batch_bytes(&rows.batch)?);
-                self.waiting.push(rows);
-                return Ok(None);
-            };
-            self.waiting.extend((complete > 0).then(|| rows.slice(0, complete)));
-            rest = (complete < count).then(|| rows.slice(complete, count - complete));
+    /// Gives the rows whose frames have ended.
+    fn advance(&mut self, batch: &RecordBatch) -> Result<Batches> {
+        let count = batch.num_rows();
+        let new_partition = self.partitions.of(batch)?;
+        let new_peers = &self.peers.of(batch)? | &new_partition;
+        let mut columns = batch.columns().to_vec();
+        for function in &mut self.at_once {
+            columns.push(function.compute(batch, &new_partition, &new_peers)?);
         }
-        self.memory.free();
-        let Some(rows) = Marked::join(std::mem::replace(&mut self.waiting, Vec::from_iter(rest)))?
-        else {
-            return Ok(None);
+        let extended = new_batch(&self.waiting_schema, columns, count)?;
+        let new_frame = match self.later_reach {
+            Reach::Row => return Ok(Box::new(std::iter::once(Ok(extended)))),
+            Reach::Peers => &new_peers,
+            Reach::Partition => &new_partition,
         };
-        let mut columns = rows.batch.columns().to_vec();
-        for function in &mut self.functions {
-            columns.push(function.compute(&rows)?);
-        }
-        new_batch(&self.schema, columns, rows.batch.num_rows()).map(Some)
+        let cuts = set_positions(new_frame);
+        let results =
+            self.later.iter_mut().map(|later| later.advance(batch, &new_partition, Some(&cuts)));
+        let results = results.collect::<Result<Vec<_>>>()?;
+        let Some(ended) = cuts.last().map(|&last| last as usize) else {
+            return self.wait(extended).map(|()| Box::new(std::iter::empty()) as Batches);
+        };
+        let frames = new_frame.iter().take(ended).scan(0, |frame, is_new| {
+            *frame += u32::from(is_new);
+            Some(*frame)
+        });
+        let head = with_results(&self.schema, extended.slice(0, ended), &results, frames.collect());
+        let waited = self.release(results);
+        self.wait(extended.slice(ended, count - ended))?;
+        Ok(Box::new(waited.chain([head])))
     }
+
+    fn finish(&mut self) -> Result<Batches> {
+        let (no_rows, no_restarts) =
+            (RecordBatch::new_empty(Arc::clone(&self.input_schema)), BooleanBuffer::new_unset(0));
+        let results =
+            self.later.iter_mut().map(|later| later.advance(&no_rows, &no_restarts, Some(&[0])));
+        let results = results.collect::<Result<_>>()?;
+        Ok(self.release(results))
+    }
+
+    fn wait(&mut self, rows: RecordBatch) -> Result<()> {
+        let bytes = self.memory.size() + batch_bytes(&rows)?;
+        // One batch is in memory anyway.
+        let is_held = self.waiting.is_empty() || try_hold(&self.memory, bytes, 4, &self.task);
+        self.waiting.push(if is_held { Piece::Held(rows) } else { self.spiller.spill(&rows)? });
+        Ok(())
+    }
+
+    /// The waiting rows, whose results are the first of `results`.
+    fn release(&mut self, results: Vec<ArrayRef>) -> Batches {
+        let (schema, memory) = (Arc::clone(&self.schema), self.memory.take());
+        Box::new(std::mem::take(&mut self.waiting).into_iter().map(move |piece| {
+            let _held_until_the_end = &memory;
+            with_results(&schema, piece.load()?, &results, vec![0; piece.rows()])
+        }))
+    }
+}
+
+fn with_results(
+    schema: &SchemaRef,
+    rows: RecordBatch,
+    results: &[ArrayRef],
+    frames: Vec<u32>,
+) -> Result<RecordBatch> {
+    let ((_, mut columns, count), frames) = (rows.into_parts(), UInt32Array::from(frames));
+    for results in results {
+        columns.push(gather(results, &frames)?);
+    }
+    new_batch(schema, columns, count)
 }

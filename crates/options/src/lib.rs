@@ -17,7 +17,8 @@ pub use table::QueryOptions;
 use table::{IMPLEMENTED, Implemented};
 use unimplemented::{FIXED, Fixed, ignored_options};
 pub use values::{
-    CompressionCodec, DefaultFileFormat, RuntimeFilterMode, SchemaResolution, parse_bytes,
+    Allowance, CompressionCodec, DefaultFileFormat, RuntimeFilterMode, SchemaResolution,
+    parse_bytes,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

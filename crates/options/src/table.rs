@@ -68,10 +68,14 @@ options! {
     DEFAULT_NDV_SCALE(Advanced) default_ndv_scale: u8 = 2, values::ndv_scale;
     /// With false TRUNCATE is refused, as Impala refuses it for any table that is not transactional.
     DELETE_STATS_IN_TRUNCATE(Advanced) delete_stats_in_truncate: bool = true, values::boolean;
+    /// Forbids spilling where a table has no statistics and no join has a hint, and in a write to a partitioned table.
+    DISABLE_UNSAFE_SPILLS(Advanced) disable_unsafe_spills: bool = false, values::boolean;
     /// Simplify expressions before running them. It changes no result.
     ENABLE_EXPR_REWRITES(Advanced) enable_expr_rewrites: bool = true, values::boolean;
     /// Move filters, and narrow, remove and reorder joins. It changes no result.
     ENABLE_PLAN_REWRITES(Advanced) enable_plan_rewrites: bool = true, values::boolean;
+    /// Seconds that a query may run once it has started. 0 is no limit.
+    EXEC_TIME_LIMIT_S(Regular) exec_time_limit_s: u32 = 0, values::integer::<_, { u32::MAX }>;
     /// `*` takes in ARRAY, MAP and STRUCT columns.
     EXPAND_COMPLEX_TYPES(Regular) expand_complex_types: bool = false, values::boolean;
     /// Detail of EXPLAIN, from 0 (MINIMAL) to 3 (VERBOSE).
@@ -98,6 +102,8 @@ options! {
     QUERY_TIMEOUT_S(Regular) query_timeout_s: u32 = 0, values::integer::<_, { u32::MAX }>;
     /// Whether joins pass filters on their keys down to scans: OFF, LOCAL or GLOBAL.
     RUNTIME_FILTER_MODE(Regular) runtime_filter_mode: RuntimeFilterMode = RuntimeFilterMode::Global, values::runtime_filter_mode;
+    /// Disk space that one query may spill to, such as `50g`. 0 forbids spilling, and -1 is no limit.
+    SCRATCH_LIMIT(Regular) scratch_limit: values::Allowance = values::Allowance(None), values::allowance;
     /// SHOW COLUMN STATS also gives each column's least and greatest value.
     SHOW_COLUMN_MINMAX_STATS(Advanced) show_column_minmax_stats: bool = false, values::boolean;
     /// In a text file, a number too large for its column is NULL instead of the type's limit.

@@ -71,6 +71,14 @@ pub(crate) fn limit_bytes(text: &str) -> Parsed<Option<u64>> {
     if text == "-1" { Ok(None) } else { Ok(Some(bytes(text)?).filter(|&limit| limit > 0)) }
 }
 
+/// A limit for which 0 allows nothing. `None`, spelled -1, allows everything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allowance(pub Option<u64>);
+
+pub(crate) fn allowance(text: &str) -> Parsed<Allowance> {
+    (text != "-1").then(|| bytes(text)).transpose().map(Allowance)
+}
+
 pub(crate) fn integer<T: TryFrom<u32>, const MAX: u32>(text: &str) -> Parsed<T> {
     text.parse()
         .ok()
@@ -169,6 +177,12 @@ show_as_displayed!(u8, u32, u64, usize, Tz);
 impl Show for bool {
     fn show(&self) -> String {
         u8::from(*self).to_string()
+    }
+}
+
+impl Show for Allowance {
+    fn show(&self) -> String {
+        self.0.map_or("-1".to_owned(), |bytes| bytes.to_string())
     }
 }
 

@@ -97,9 +97,7 @@ impl Lowering<'_> {
         let mut step = self.step(label, exec, output, vec![probe.node, build.node]);
         step.node.detail = describe_kind(join);
         step.node.lines = lines;
-        if join.kind.passes_left() {
-            step.distributed_by = probe.distributed_by;
-        }
+
         Ok(step)
     }
 }

@@ -47,8 +47,14 @@ impl Lowering<'_> {
 
         let added: Vec<_> = window.calls.iter().map(WindowCall::column).collect();
         let batched = window.calls.iter().map(|call| Some((call.column(), in_batches(call)?)));
-        let mut step = match batched.collect() {
-            Some(calls) => {
+        let mut step = match batched.collect::<Option<Vec<_>>>() {
+            Some(mut calls) => {
+                // One operator waits for either the peers or the partition of a row.
+                calls.sort_by_key(|(_, call)| call.reach());
+                let has_peers = calls.iter().any(|(_, call)| call.reach() == Reach::Peers);
+                let of_partition = calls
+                    .partition_point(|(_, call)| !has_peers || call.reach() < Reach::Partition);
+                let later = calls.split_off(of_partition);
                 let spec = WindowSpec {
                     input_columns: input.columns.clone(),
                     partition_by: keys.iter().map(canonical_key).collect(),
@@ -59,9 +65,26 @@ impl Lowering<'_> {
                         .collect(),
                     calls,
                 };
-                self.step_over("ANALYTIC", WindowExec::new(Arc::clone(&input.exec), spec), input)
+                let mut step = self.step_over(
+                    "ANALYTIC",
+                    WindowExec::new(Arc::clone(&input.exec), spec.clone()),
+                    input,
+                );
+                step.columns.extend(spec.calls.iter().map(|(column, _)| column.clone()));
+                if !later.is_empty() {
+                    let spec =
+                        WindowSpec { input_columns: step.columns.clone(), calls: later, ..spec };
+                    step.columns.extend(spec.calls.iter().map(|(column, _)| column.clone()));
+                    let exec = WindowExec::new(Arc::clone(&step.exec), spec);
+                    step = step.then(exec);
+                }
+                step
             }
-            None => self.row_by_row(input, window, &keys, &added)?,
+            None => {
+                let mut step = self.row_by_row(input, window, &keys, &added)?;
+                step.columns.extend(added.clone());
+                step
+            }
         };
         let lines = &mut step.node.lines;
         lines.extend(self.line("functions", added.iter().map(Column::expr)));
@@ -69,7 +92,7 @@ impl Lowering<'_> {
         if !window.order_by.is_empty() {
             lines.push(format!("order by: {}", self.describe_order(&window.order_by)));
         }
-        step.columns.extend(added);
+
         Ok(step)
     }
 
@@ -163,7 +186,7 @@ fn in_batches(call: &WindowCall) -> Option<Analytic> {
         (_, Frame { start: None, end: Some(Value::Int(0)), peers: false }) => Reach::Row,
         _ => return None,
     };
-    running_aggregate(&call.function)?;
+    running_aggregate(&call.function, reach == Reach::Partition)?;
     Some(Analytic::Aggregate { function: call.function.clone(), args: call.args.clone(), reach })
 }
 

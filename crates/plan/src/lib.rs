@@ -25,6 +25,8 @@ pub struct QueryPlan {
     /// The plans that [`Operator::Shared`] reads, by index. Each reads only earlier ones.
     pub shared: Vec<Plan>,
     pub columns: Columns,
+    /// Whether the statement says how to join, with STRAIGHT_JOIN or a hint.
+    pub has_join_hints: bool,
 }
 
 impl QueryPlan {

@@ -82,6 +82,11 @@ fn plan(
     target: Option<&Table>,
 ) -> Result<PhysicalPlan> {
     let functions = &cx.query.functions;
+    if cx.options.disable_unsafe_spills
+        && let Some(reason) = why_spilling_is_unsafe(&mut query, target)
+    {
+        cx.scratch.forbid(format!("DISABLE_UNSAFE_SPILLS is set and {reason}"));
+    }
     let settings = Settings {
         expression_rewrites: cx.options.enable_expr_rewrites,
         plan_rewrites: cx.options.enable_plan_rewrites,
@@ -105,6 +110,17 @@ fn plan(
         None => nyala_physical::lower_query(&query, &environment)?,
         Some(table) => nyala_physical::lower_write(&query, table, &environment)?,
     })
+}
+
+/// By Impala's rules.
+fn why_spilling_is_unsafe(query: &mut QueryPlan, target: Option<&Table>) -> Option<String> {
+    if let Some(table) = target.filter(|table| table.partition_key_count > 0) {
+        return Some(format!("it writes to the partitioned table {}", table.name));
+    }
+    let has_join_hints = query.has_join_hints;
+    let scan =
+        query.scans_mut().into_iter().find(|scan| scan.table.statistics.row_count.is_none())?;
+    (!has_join_hints).then(|| format!("{} has no statistics", scan.table.name))
 }
 
 fn write_target(cx: &StatementContext, table: Arc<Table>, mode: WriteMode) -> WriteTarget {

@@ -2,24 +2,25 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
 use datafusion_common::Result;
 use datafusion_execution::TaskContext;
 use datafusion_execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion_physical_plan::ExecutionPlan;
-use datafusion_physical_plan::metrics::{Count, Gauge, Time};
 use futures::FutureExt;
 use nyala_expr::{Evaluator, Expr};
 use tokio::task::coop::consume_budget;
 
-use super::collect::{BuildRows, collect};
+use super::collect::{BuildRows, Held, collect, hold};
+use super::divide::{Divided, divide};
 use super::keys::BuildKey;
 use super::spec::{Layout, ids};
 use super::table::Table;
+use super::{Join, JoinMetrics};
 use crate::operator::{partition_count, timed};
+use crate::retention::free_bytes;
 use crate::shared_work::in_parallel;
 use crate::{QueryContext, RuntimeFilter, RuntimeFilterId};
 
@@ -54,7 +55,7 @@ pub(super) struct NullAwareTables {
 }
 
 /// Frees the join's filters when the join ends, which may be long before the query is forgotten.
-struct Published {
+pub(super) struct Published {
     query: Arc<QueryContext>,
     ids: Vec<RuntimeFilterId>,
 }
@@ -65,10 +66,15 @@ impl Drop for Published {
     }
 }
 
-pub(super) struct BuildMetrics {
-    pub time: Time,
-    pub rows: Count,
-    pub peak_memory: Gauge,
+impl Published {
+    pub fn new(query: &Arc<QueryContext>) -> Self {
+        Self { query: Arc::clone(query), ids: Vec::new() }
+    }
+
+    pub fn add(&mut self, id: RuntimeFilterId, filter: RuntimeFilter) {
+        self.query.runtime_filters.publish(id, filter);
+        self.ids.push(id);
+    }
 }
 
 /// What the tasks of one build share.
@@ -76,28 +82,52 @@ pub(super) struct Builder {
     pub layout: Arc<Layout>,
     pub task: Arc<TaskContext>,
     pub query: Arc<QueryContext>,
-    pub time: Time,
+    pub metrics: JoinMetrics,
+    pub is_too_large: AtomicBool,
+    may_spill: bool,
+    /// For a table of the rows read so far.
+    needed_bytes: AtomicUsize,
     reservation: Arc<MemoryReservation>,
-    peak_memory: Gauge,
     max_workers: usize,
 }
 
-pub(super) async fn build(
-    layout: Arc<Layout>,
-    input: Arc<dyn ExecutionPlan>,
-    probe_partitions: usize,
+pub(super) enum Prepared {
+    Table(Arc<BuildSide>),
+    Divided(Divided),
+}
+
+pub(super) async fn prepare(
+    join: Join,
     task: Arc<TaskContext>,
-    metrics: BuildMetrics,
-) -> Result<BuildSide> {
+    metrics: JoinMetrics,
+) -> Result<Prepared> {
+    // Its own result must not keep the shared work alive.
+    let Join { probe, build: input, layout, level, prepared } = join;
+    drop(prepared);
     let builder = Arc::new(Builder {
-        layout: Arc::clone(&layout),
+        layout,
         query: QueryContext::of(&task)?,
-        time: metrics.time,
+        metrics,
+        is_too_large: AtomicBool::new(false),
+        may_spill: level.is_some(),
+        needed_bytes: AtomicUsize::new(0),
         reservation: Arc::new(MemoryConsumer::new("hash join").register(task.memory_pool())),
-        peak_memory: metrics.peak_memory,
-        max_workers: probe_partitions.max(partition_count(&input)),
+        max_workers: partition_count(&probe).max(partition_count(&input)),
         task,
     });
+    let held = hold(&builder, &input).await?;
+    Ok(match level.filter(|_| builder.is_too_large.load(Relaxed)) {
+        Some(level) => Prepared::Divided(divide(&builder, held, &probe, level).await?),
+        None => Prepared::Table(Arc::new(build(&builder, held, partition_count(&probe)).await?)),
+    })
+}
+
+async fn build(
+    builder: &Arc<Builder>,
+    held: Vec<Held>,
+    probe_partitions: usize,
+) -> Result<BuildSide> {
+    let layout = &builder.layout;
     let spec = &layout.spec;
     let compile = |expr: &Expr, ids: &[_]| Evaluator::new(expr, ids, &builder.query.functions);
     let probe_ids = ids(&spec.probe_columns);
@@ -106,8 +136,8 @@ pub(super) async fn build(
     let condition = spec.condition.as_ref().map(|expr| compile(expr, &layout.condition_input.ids));
     let condition = condition.transpose()?;
 
-    let BuildRows { count: rows, payload, keys, key_bytes } = collect(&builder, &input).await?;
-    metrics.rows.add(rows);
+    let BuildRows { count: rows, payload, keys, key_bytes } = collect(builder, held).await?;
+    builder.metrics.build_rows.add(rows);
     let filters = builder.publish_filters(&keys, rows).await?;
     let table = builder.index(&keys, rows, None).await?;
     let null_aware = match keys.split_last() {
@@ -130,7 +160,7 @@ pub(super) async fn build(
     let flags = if spec.marks_build_rows() { rows } else { 0 };
     builder.reserve(flags)?;
     Ok(BuildSide {
-        layout: Arc::clone(&layout),
+        layout: Arc::clone(layout),
         probe_keys,
         condition,
         rows,
@@ -147,7 +177,23 @@ pub(super) async fn build(
 impl Builder {
     pub fn reserve(&self, bytes: usize) -> Result<()> {
         self.reservation.try_grow(bytes)?;
-        self.peak_memory.set_max(self.reservation.size());
+        self.metrics.peak_memory.set_max(self.reservation.size());
+        Ok(())
+    }
+
+    /// Reserves for a batch that has been read, and notes if a table of them all would not fit.
+    pub fn admit(&self, rows: usize, bytes: usize) -> Result<()> {
+        if !self.may_spill {
+            return self.reserve(bytes);
+        }
+        let more = self.layout.bytes_to_join(rows, bytes);
+        let needed = self.needed_bytes.fetch_add(more, Relaxed) + more;
+        // The rest is for the operators below the probe side, which have yet to start.
+        let room = free_bytes(&self.task).saturating_add(self.reservation.size()) / 4 * 3;
+        if needed > room || self.reserve(bytes).is_err() {
+            self.is_too_large.store(true, Relaxed);
+            self.reservation.grow(bytes);
+        }
         Ok(())
     }
 
@@ -170,8 +216,11 @@ impl Builder {
     ) -> Result<Table> {
         let spec = &self.layout.spec;
         let chained = !spec.tests_probe_rows() || spec.condition.is_some();
-        let timer = self.time.timer();
-        let table = Arc::new(Table::new(keys, rows, chained, |bytes| self.reserve(bytes))?);
+        let timer = self.metrics.time.timer();
+        let table =
+            Arc::new(Table::new(keys, rows, chained, free_bytes(&self.task) / 16, |bytes| {
+                self.reserve(bytes)
+            })?);
         let eligible = keys.iter().fold(subset, |eligible, key| {
             NullBuffer::union(eligible.as_ref(), key.matchable().as_ref())
         });
@@ -190,7 +239,7 @@ impl Builder {
                 }
                 Ok(found_duplicate)
             };
-            timed(self.time.clone(), insert).boxed()
+            timed(self.metrics.time.clone(), insert).boxed()
         });
         let found_duplicates = in_parallel(jobs.collect()).await?;
         let mut table = Arc::into_inner(table).expect("a finished job has dropped its reference");
@@ -204,13 +253,15 @@ impl Builder {
 
     async fn publish_filters(&self, keys: &[BuildKey], rows: usize) -> Result<Published> {
         let spec = &self.layout.spec;
-        let mut published = Published { query: Arc::clone(&self.query), ids: Vec::new() };
+        let mut published = Published::new(&self.query);
         for &(id, key) in &spec.runtime_filters {
             let key = &keys[key];
             let null_matches = key.nulls_equal && key.values.null_count() > 0;
             if !spec.kind.keeps_unmatched_left() && !null_matches {
-                self.query.runtime_filters.publish(id, self.filter(key, rows).await?);
-                published.ids.push(id);
+                // The join is right without a filter that it has no room for.
+                if RuntimeFilter::size_bytes(&key.summary) <= free_bytes(&self.task) / 8 {
+                    published.add(id, self.filter(key, rows).await?);
+                }
             }
         }
         Ok(published)
@@ -230,10 +281,10 @@ impl Builder {
                 }
                 Ok(filter)
             };
-            timed(self.time.clone(), fill).boxed()
+            timed(self.metrics.time.clone(), fill).boxed()
         });
         let mut parts = in_parallel(jobs.collect()).await?;
-        let _timer = self.time.timer();
+        let _timer = self.metrics.time.timer();
         let mut filter = parts.swap_remove(0);
         parts.into_iter().for_each(|part| filter.insert_members(&part));
         self.release(bytes * (workers - 1));

@@ -1,8 +1,9 @@
 //! Reads the build side's partitions in parallel, and keeps only its keys and its payload.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_empty_array};
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 use datafusion_common::{Result, resources_err};
@@ -10,6 +11,7 @@ use datafusion_physical_plan::coop::make_cooperative;
 use datafusion_physical_plan::{ExecutionPlan, SendableRecordBatchStream};
 use futures::{FutureExt, TryStreamExt};
 use nyala_expr::{Column, Evaluator, Expr};
+use tokio::task::coop::consume_budget;
 
 use super::build::Builder;
 use super::keys::BuildKey;
@@ -18,8 +20,43 @@ use super::table::Link;
 use crate::key_summary::KeySummary;
 use crate::key_words::is_integer_like;
 use crate::operator::partition_count;
-use crate::retention::{compact, size_bytes};
+use crate::retention::{batch_bytes, compact, compact_batch, size_bytes};
 use crate::shared_work::in_parallel;
+
+/// What has been read of one partition of the build side.
+pub(super) struct Held {
+    /// Of the columns that the join reads. They are reserved for.
+    pub batches: Vec<RecordBatch>,
+    /// The rows that were left unread because the side does not fit.
+    pub rest: Option<SendableRecordBatchStream>,
+}
+
+/// Reads until the side has ended, or has turned out too large for a table.
+pub(super) async fn hold(
+    builder: &Arc<Builder>,
+    input: &Arc<dyn ExecutionPlan>,
+) -> Result<Vec<Held>> {
+    let mut jobs = Vec::new();
+    for partition in 0..partition_count(input) {
+        let mut input = make_cooperative(input.execute(partition, Arc::clone(&builder.task))?);
+        let builder = Arc::clone(builder);
+        let read = async move {
+            let mut batches = Vec::new();
+            while !builder.is_too_large.load(Relaxed) {
+                let Some(batch) = input.try_next().await? else {
+                    return Ok(Held { batches, rest: None });
+                };
+                let _timer = builder.metrics.time.timer();
+                let batch = compact_batch(builder.layout.build_input.narrow(&batch)?)?;
+                builder.admit(batch.num_rows(), batch_bytes(&batch)?)?;
+                batches.push(batch);
+            }
+            Ok(Held { batches, rest: Some(input) })
+        };
+        jobs.push(read.boxed());
+    }
+    in_parallel(jobs).await
+}
 
 /// All the build rows, in one array for each column.
 pub(super) struct BuildRows {
@@ -44,10 +81,7 @@ struct Pieces {
     bytes: usize,
 }
 
-pub(super) async fn collect(
-    builder: &Arc<Builder>,
-    input: &Arc<dyn ExecutionPlan>,
-) -> Result<BuildRows> {
+pub(super) async fn collect(builder: &Arc<Builder>, held: Vec<Held>) -> Result<BuildRows> {
     let (spec, payload_width) = (&builder.layout.spec, builder.layout.payload.len());
     let mut exprs: Vec<Expr> = builder.layout.payload.iter().map(Column::expr).collect();
     let mut key_positions = Vec::new();
@@ -58,7 +92,7 @@ pub(super) async fn collect(
             exprs.len() - 1
         }));
     }
-    let layout = ids(&spec.build_columns);
+    let layout = ids(&builder.layout.build_input.columns);
     let recipe = |(position, expr): (usize, &Expr)| {
         let is_filtered =
             spec.runtime_filters.iter().any(|(_, key)| key_positions[*key] == position);
@@ -68,11 +102,11 @@ pub(super) async fn collect(
     };
     let recipes: Arc<[Recipe]> = exprs.iter().enumerate().map(recipe).collect::<Result<_>>()?;
 
-    let mut jobs = Vec::new();
-    for partition in 0..partition_count(input) {
-        let batches = make_cooperative(input.execute(partition, Arc::clone(&builder.task))?);
-        jobs.push(read_partition(Arc::clone(builder), Arc::clone(&recipes), batches).boxed());
-    }
+    let held = held.into_iter().filter(|held| !held.batches.is_empty());
+    let jobs = held.map(|held| {
+        compute_columns(Arc::clone(builder), Arc::clone(&recipes), held.batches).boxed()
+    });
+    let jobs = jobs.collect();
     let (mut count, mut columns) = (0, vec![Pieces::default(); exprs.len()]);
     for (rows, partition) in in_parallel(jobs).await? {
         count += rows;
@@ -106,14 +140,16 @@ pub(super) async fn collect(
     Ok(BuildRows { count, payload: arrays, keys, key_bytes: sizes[payload_width..].iter().sum() })
 }
 
-async fn read_partition(
+async fn compute_columns(
     builder: Arc<Builder>,
     recipes: Arc<[Recipe]>,
-    mut batches: SendableRecordBatchStream,
+    batches: Vec<RecordBatch>,
 ) -> Result<(usize, Vec<Pieces>)> {
     let (mut rows, mut columns) = (0, vec![Pieces::default(); recipes.len()]);
-    while let Some(batch) = batches.try_next().await? {
-        let _timer = builder.time.timer();
+    for batch in batches {
+        consume_budget().await;
+        let _timer = builder.metrics.time.timer();
+        builder.release(batch_bytes(&batch)?);
         rows += batch.num_rows();
         for (column, recipe) in columns.iter_mut().zip(recipes.iter()) {
             let array = compact(recipe.evaluator.evaluate(&batch)?.into_array(batch.num_rows())?);
@@ -131,7 +167,7 @@ async fn read_partition(
 
 /// Returns the whole column, and the bytes now reserved for it.
 fn concatenate(builder: &Builder, pieces: Pieces, ty: &DataType) -> Result<(ArrayRef, usize)> {
-    let _timer = builder.time.timer();
+    let _timer = builder.metrics.time.timer();
     if pieces.arrays.is_empty() {
         return Ok((new_empty_array(ty), 0));
     }

@@ -1,10 +1,12 @@
 //! The hash join, which also serves for nested loops: with no keys, all build rows share one chain.
 //!
 //! `collect` reads the build side, `build` indexes it in a `table`, and each partition's `stream`
-//! then runs its batches through `probe`. The build side must fit in the memory pool.
+//! then runs its batches through `probe`. If the build side does not fit in memory, `divide` takes over.
 
+mod blocks;
 mod build;
 mod collect;
+mod divide;
 mod gather;
 mod keys;
 mod pairs;
@@ -17,32 +19,109 @@ mod tests;
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion_common::Result;
 use datafusion_execution::TaskContext;
-use datafusion_physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion_physical_plan::coop::make_cooperative;
+use datafusion_physical_plan::metrics::{
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, SpillMetrics, Time,
+};
 use datafusion_physical_plan::{ExecutionPlan, PlanProperties, SendableRecordBatchStream};
-use futures::stream::{empty, once, try_unfold};
+use futures::stream::{BoxStream, empty, iter, once, try_unfold};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
-use self::build::{BuildMetrics, BuildSide, build};
+use self::build::{Prepared, prepare};
 use self::spec::Layout;
 pub use self::spec::{JoinKey, JoinSpec};
-use self::stream::{ProbeMetrics, ProbeStream};
+use self::stream::ProbeStream;
 use crate::operator::{
     PEAK_MEMORY, display_by_name, exactly, operator_basics, output_stream, partition_count,
     unordered,
 };
+use crate::scratch::may_spill;
 use crate::shared_work::SharedWork;
 
-/// Has as many partitions as its probe side, which share one table. Each runs once.
+/// Has as many partitions as its probe side, which share one table. Each runs once. If the join
+/// spills, any partition may give any row.
 #[derive(Debug)]
 pub struct HashJoinExec {
+    join: Join,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+/// The whole of an operator's work, or one part of it.
+#[derive(Clone, Debug)]
+struct Join {
     probe: Arc<dyn ExecutionPlan>,
     build: Arc<dyn ExecutionPlan>,
     layout: Arc<Layout>,
-    build_side: Arc<SharedWork<BuildSide>>,
-    properties: Arc<PlanProperties>,
-    metrics: ExecutionPlanMetricsSet,
+    prepared: Arc<SharedWork<Prepared>>,
+    /// At which it is divided if it does not fit; `None` if it must fit.
+    level: Option<u32>,
+}
+
+#[derive(Clone)]
+struct JoinMetrics {
+    time: Time,
+    build_rows: Count,
+    probe_rows: Count,
+    peak_memory: Gauge,
+    spills: SpillMetrics,
+}
+
+impl JoinMetrics {
+    /// A part's rows have been counted already.
+    fn of_part(&self) -> Self {
+        Self { build_rows: Count::new(), probe_rows: Count::new(), ..self.clone() }
+    }
+}
+
+impl Join {
+    fn new(
+        probe: Arc<dyn ExecutionPlan>,
+        build: Arc<dyn ExecutionPlan>,
+        layout: Arc<Layout>,
+        level: Option<u32>,
+    ) -> Self {
+        Self { prepared: SharedWork::new(partition_count(&probe)), probe, build, layout, level }
+    }
+
+    fn start(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+        metrics: JoinMetrics,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let (claim, probe) = (self.prepared.claim(), Arc::clone(&self.probe));
+        let join = Self { level: self.level.filter(|_| may_spill(&task)), ..self.clone() };
+        let start = async move {
+            let prepared =
+                claim.result(&task, |task| prepare(join, task, metrics.clone()).boxed()).await?;
+            let Prepared::Table(side) = &*prepared else {
+                let parts = std::iter::from_fn(move || {
+                    let (Prepared::Divided(parts), _held_until_the_end) = (&*prepared, &claim)
+                    else {
+                        return None;
+                    };
+                    parts.join_next(&task, &metrics)
+                });
+                return Ok(iter(parts).try_flatten().boxed());
+            };
+            if side.rows == 0 && !side.layout.spec.kind.keeps_unmatched_left() {
+                return Result::<_>::Ok(empty().boxed());
+            }
+            let batch_size = task.session_config().batch_size();
+            let input = probe.execute(partition, task)?;
+            let stream =
+                Box::new(ProbeStream::new(Arc::clone(side), claim, input, batch_size, metrics));
+            let batches = try_unfold(stream, |mut stream| async {
+                Ok(stream.next_batch().await?.map(|batch| (batch, stream)))
+            });
+            Ok(batches.boxed())
+        };
+        once(start).try_flatten().boxed()
+    }
 }
 
 impl HashJoinExec {
@@ -52,19 +131,16 @@ impl HashJoinExec {
         spec: JoinSpec,
     ) -> Result<Self> {
         let layout = Arc::new(Layout::new(spec)?);
-        let partitions = partition_count(&probe);
+        let properties = unordered(Arc::clone(&layout.output.schema), partition_count(&probe));
         Ok(Self {
-            probe,
-            build,
-            build_side: SharedWork::new(partitions),
-            properties: unordered(Arc::clone(&layout.output.schema), partitions),
-            layout,
+            join: Join::new(probe, build, layout, Some(0)),
+            properties,
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
 
     pub fn spec(&self) -> &JoinSpec {
-        &self.layout.spec
+        &self.join.layout.spec
     }
 }
 
@@ -72,7 +148,7 @@ impl ExecutionPlan for HashJoinExec {
     operator_basics!(HashJoinExec);
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.probe, &self.build]
+        vec![&self.join.probe, &self.join.build]
     }
 
     fn with_new_children(
@@ -90,33 +166,18 @@ impl ExecutionPlan for HashJoinExec {
     ) -> Result<SendableRecordBatchStream> {
         let baseline = BaselineMetrics::new(&self.metrics, partition);
         let metric = || MetricBuilder::new(&self.metrics);
-        let build_metrics = BuildMetrics {
+        let metrics = JoinMetrics {
             time: baseline.elapsed_compute().clone(),
-            rows: metric().counter("build_rows", partition),
+            build_rows: metric().counter("build_rows", partition),
+            probe_rows: metric().counter("probe_rows", partition),
             peak_memory: metric().gauge(PEAK_MEMORY, partition),
+            spills: SpillMetrics::new(&self.metrics, partition),
         };
-        let probe_metrics = ProbeMetrics {
-            time: baseline.elapsed_compute().clone(),
-            rows: metric().counter("probe_rows", partition),
-        };
-        let claim = self.build_side.claim();
-        let (probe, input) = (Arc::clone(&self.probe), Arc::clone(&self.build));
-        let (layout, partitions) = (Arc::clone(&self.layout), partition_count(&probe));
-        let start = async move {
-            let work = |task| build(layout, input, partitions, task, build_metrics).boxed();
-            let side = claim.result(&task, work).await?;
-            if side.rows == 0 && !side.layout.spec.kind.keeps_unmatched_left() {
-                return Result::<_>::Ok(empty().boxed());
-            }
-            let batch_size = task.session_config().batch_size();
-            let input = probe.execute(partition, task)?;
-            let stream = Box::new(ProbeStream::new(side, claim, input, batch_size, probe_metrics));
-            let batches = try_unfold(stream, |mut stream| async {
-                Ok(stream.next_batch().await?.map(|batch| (batch, stream)))
-            });
-            Ok(batches.boxed())
-        };
-        Ok(output_stream(self.schema(), baseline, once(start).try_flatten().boxed()))
+        Ok(make_cooperative(output_stream(
+            self.schema(),
+            baseline,
+            self.join.start(partition, task, metrics),
+        )))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use datafusion_common::Result;
+use datafusion_common::{DataFusionError, Result};
 use nyala_expr::JoinKind;
 use nyala_functions::{Error, set_positions, test_each};
 use tokio::task::coop::consume_budget;
@@ -28,6 +28,10 @@ pub(super) struct Expansion {
     walk: Walk,
     /// Which probe rows have found a match, if those that have not are to be emitted.
     matched: Option<Vec<bool>>,
+}
+
+pub(super) fn several_rows() -> DataFusionError {
+    Error::Evaluation("Subquery must not return more than one row".into()).into()
 }
 
 impl Step {
@@ -80,8 +84,7 @@ impl BuildSide {
         if let Some(matched) = matched {
             for (probe, _) in pairs.iter() {
                 if std::mem::replace(&mut matched[probe], true) && kind == JoinKind::LeftSingle {
-                    let message = "Subquery must not return more than one row";
-                    return Err(Error::Evaluation(message.into()).into());
+                    return Err(several_rows());
                 }
             }
         }

@@ -1,11 +1,16 @@
 //! What a join computes, and from which side each of its columns comes.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::{Result, internal_err};
 use nyala_expr::{Column, ColumnId, Expr, JoinKind, schema_of};
 use serde::{Deserialize, Serialize};
 
 use crate::RuntimeFilterId;
+use crate::operator::new_batch;
 use crate::physical_expr::columns_read;
 
 /// An equality between expressions of one scalar type. NaN equals nothing, and -0.0 equals 0.0.
@@ -60,6 +65,41 @@ pub(super) struct Layout {
     pub payload: Vec<Column>,
     pub output: Shape,
     pub condition_input: Shape,
+    pub probe_input: Input,
+    pub build_input: Input,
+}
+
+/// The columns of one side that the join reads, which are all that it holds or spills.
+#[derive(Debug)]
+pub(super) struct Input {
+    pub columns: Vec<Column>,
+    pub schema: SchemaRef,
+    places: Vec<usize>,
+    /// Rows that differ in these cannot affect each other's results.
+    pub dividing_keys: Vec<Expr>,
+}
+
+impl Input {
+    fn new(spec: &JoinSpec, all: &[Column], key_of: fn(&JoinKey) -> &Expr) -> Self {
+        let exprs = spec.keys.iter().map(key_of).chain(&spec.condition);
+        let read: HashSet<_> = exprs.flat_map(Expr::columns).chain(ids(&spec.output)).collect();
+        let places: Vec<_> = (0..all.len()).filter(|&at| read.contains(&all[at].id)).collect();
+        let columns: Vec<_> = places.iter().map(|&at| all[at].clone()).collect();
+        // A NULL in the comparison of an IN affects rows with any value there.
+        let keys = &spec.keys[..spec.keys.len() - usize::from(spec.null_aware)];
+        let steady = keys.iter().filter(|key| !key.probe.is_volatile() && !key.build.is_volatile());
+        Self {
+            schema: schema_of(&columns),
+            columns,
+            places,
+            dividing_keys: steady.map(key_of).cloned().collect(),
+        }
+    }
+
+    pub fn narrow(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let columns = self.places.iter().map(|&at| Arc::clone(batch.column(at)));
+        new_batch(&self.schema, columns.collect(), batch.num_rows())
+    }
 }
 
 impl Layout {
@@ -77,7 +117,31 @@ impl Layout {
         }
         let read = spec.condition.as_ref().map(columns_read).unwrap_or_default();
         let condition_input = spec.shape(&read, &mut payload)?;
-        Ok(Self { spec, payload, output, condition_input })
+        let probe_input = Input::new(&spec, &spec.probe_columns, |key| &key.probe);
+        let build_input = Input::new(&spec, &spec.build_columns, |key| &key.build);
+        Ok(Self { spec, payload, output, condition_input, probe_input, build_input })
+    }
+
+    /// The same join of narrowed rows, which have passed its runtime filters.
+    pub fn of_stored_rows(&self) -> Result<Self> {
+        Self::new(JoinSpec {
+            probe_columns: self.probe_input.columns.clone(),
+            build_columns: self.build_input.columns.clone(),
+            runtime_filters: Vec::new(),
+            ..self.spec.clone()
+        })
+    }
+
+    /// The most that is held at once on the way from such build rows to their table.
+    pub fn bytes_to_join(&self, rows: usize, bytes: usize) -> usize {
+        /// Its slots, its link and mark, and its code.
+        const INDEX_BYTES: usize = 48;
+        /// A computed key, or one widened for comparing.
+        const KEY_BYTES: usize = 16;
+        let tables = if self.spec.null_aware { 3 } else { 1 };
+        let row_bytes = INDEX_BYTES * tables + KEY_BYTES * self.spec.keys.len();
+        // Joining a column's batches copies them.
+        (bytes * 2 + rows * KEY_BYTES).max(bytes + rows * row_bytes)
     }
 }
 

@@ -11,30 +11,25 @@ use arrow::array::RecordBatch;
 use arrow::compute::BatchCoalescer;
 use datafusion_common::Result;
 use datafusion_physical_plan::SendableRecordBatchStream;
-use datafusion_physical_plan::metrics::{Count, Time};
 use futures::TryStreamExt;
 use tokio::task::coop::consume_budget;
 
-use super::build::BuildSide;
+use super::JoinMetrics;
+use super::build::{BuildSide, Prepared};
 use super::probe::{Expansion, Step};
 use crate::operator::timed;
 use crate::shared_work::Claim;
 
-pub(super) struct ProbeMetrics {
-    pub time: Time,
-    pub rows: Count,
-}
-
 pub(super) struct ProbeStream {
     build: Arc<BuildSide>,
-    _claim: Claim<BuildSide>,
+    _claim: Claim<Prepared>,
     phase: Phase,
     /// The rest of an input batch that was larger than `batch_size`.
     remainder: Option<RecordBatch>,
     unfinished: Option<Expansion>,
     output: BatchCoalescer,
     batch_size: usize,
-    metrics: ProbeMetrics,
+    metrics: JoinMetrics,
 }
 
 enum Phase {
@@ -46,10 +41,10 @@ enum Phase {
 impl ProbeStream {
     pub fn new(
         build: Arc<BuildSide>,
-        claim: Claim<BuildSide>,
+        claim: Claim<Prepared>,
         input: SendableRecordBatchStream,
         batch_size: usize,
-        metrics: ProbeMetrics,
+        metrics: JoinMetrics,
     ) -> Self {
         // Batches that are at least a quarter full are not worth copying.
         let output = BatchCoalescer::new(Arc::clone(&build.layout.output.schema), batch_size)
@@ -104,7 +99,7 @@ impl ProbeStream {
                         self.remainder = Some(batch.slice(limit, batch.num_rows() - limit));
                         batch = batch.slice(0, limit);
                     }
-                    self.metrics.rows.add(batch.num_rows());
+                    self.metrics.probe_rows.add(batch.num_rows());
                     return timed(time.clone(), build.probe(batch, limit)).await;
                 }
                 // This also makes every other partition's marks visible to the last.

@@ -59,11 +59,13 @@ enum Identity {
 
 impl Table {
     /// An empty table for `rows` build rows. Unless `chained`, it keeps one row for each key.
-    /// `reserve` is asked for the bytes before they are allocated.
+    /// A small one may take up to `spare_bytes` more than it needs, to be faster. `reserve` is asked
+    /// for the bytes before they are allocated.
     pub fn new(
         keys: &[BuildKey],
         rows: usize,
         chained: bool,
+        spare_bytes: usize,
         reserve: impl Fn(usize) -> Result<()>,
     ) -> Result<Self> {
         let mut size_bytes = 0;
@@ -71,7 +73,9 @@ impl Table {
             size_bytes += count * width_bytes;
             reserve(count * width_bytes).map(|()| count)
         };
-        let direct_limit = SMALL_DIRECT_SLOTS.max(rows as u64 * MAX_DIRECT_SLOTS_PER_ROW);
+        let direct_limit = SMALL_DIRECT_SLOTS
+            .min(spare_bytes as u64 / 4)
+            .max(rows as u64 * MAX_DIRECT_SLOTS_PER_ROW);
         let index = match Packing::new(keys) {
             Some(packing) if packing.size <= direct_limit => {
                 Index::Direct { heads: zeroed_links(allot(packing.size as usize, 4)?), packing }
@@ -90,7 +94,8 @@ impl Table {
                         )
                     }
                 };
-                let slots_per_row = if rows <= SMALL_HASH_ROWS { 8 } else { 2 };
+                let slots_per_row =
+                    if rows <= SMALL_HASH_ROWS.min(spare_bytes / 128) { 8 } else { 2 };
                 let count = (rows.max(1) * slots_per_row).next_power_of_two();
                 Index::Hashed(Hashed { slots: zeroed_words(allot(count, 8)?), identity })
             }

@@ -19,17 +19,14 @@ use datafusion_physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, SpillMetrics, Time,
 };
 use datafusion_physical_plan::sorts::sort::SortExec as SpillingSortExec;
-use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion_physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion_physical_plan::{ExecutionPlan, PlanProperties, SendableRecordBatchStream};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use nyala_functions::gather;
-use parking_lot::Mutex;
 
 pub(crate) use self::order::{float_order, string_start};
 use crate::operator::{
-    display_by_name, exactly, new_batch, operator_basics, output_stream, partition_count,
+    display_by_name, exactly, new_batch, operator_basics, output_stream, partition_count, source_of,
 };
 use crate::retention::{batch_bytes, compact, compact_batch, try_hold};
 use crate::shared_work::flatten;
@@ -167,10 +164,7 @@ impl Sorter {
             memory.shrink(share_bytes);
             Ok(batch)
         });
-        let input =
-            Arc::new(OnlyOnce(Arc::clone(&schema), Mutex::new(Some(held.chain(rest).boxed()))));
-        let input = StreamingTableExec::try_new(schema, vec![input], None, [], false, None)?;
-        let sort = SpillingSortExec::new(ordering, Arc::new(input));
+        let sort = SpillingSortExec::new(ordering, source_of(&schema, held.chain(rest).boxed())?);
         let sorted = sort.execute(0, task)?;
         // By its first batch it has spilled all that it will.
         let report = stream::once(sorted.into_future()).flat_map(move |(first, rest)| {
@@ -182,25 +176,5 @@ impl Sorter {
             stream::iter(first).chain(rest)
         });
         Ok(report.boxed())
-    }
-}
-
-/// A stream as the source of a plan.
-struct OnlyOnce(SchemaRef, Mutex<Option<Batches>>);
-
-impl std::fmt::Debug for OnlyOnce {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("OnlyOnce")
-    }
-}
-
-impl PartitionStream for OnlyOnce {
-    fn schema(&self) -> &SchemaRef {
-        &self.0
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = stream::iter(self.1.lock().take()).flatten();
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.0), batches))
     }
 }

@@ -166,7 +166,7 @@ impl<F: Fold> Accumulators for Folding<F> {
     }
 
     fn running(&self) -> Option<Box<dyn Running>> {
-        F::SLIDES.then(|| Box::new(States::new(self.0.clone(), 1)) as _)
+        Some(Box::new(States::new(self.0.clone(), 1)))
     }
 }
 
@@ -290,26 +290,31 @@ impl<F: Fold> Running for States<F> {
         &mut self,
         arguments: &[ArrayRef],
         restarts: &BooleanBuffer,
-        wanted: Option<&[u32]>,
+        cuts: Option<&[u32]>,
     ) -> Result<ArrayRef> {
-        // The rows up to each wanted one are a group, and each group then takes in those before it.
-        let mut steps = States::new(self.fold.clone(), wanted.map_or(restarts.len(), <[_]>::len));
-        let mut groups = Vec::with_capacity(restarts.len());
-        let mut first_rows = Vec::with_capacity(steps.states.len());
-        for group in 0..steps.states.len() {
-            first_rows.push(groups.len());
-            groups.resize(wanted.map_or(group, |wanted| wanted[group] as usize) + 1, group);
-        }
+        // The rows up to each cut are a group, and each group then takes in those before it.
+        let rows = restarts.len();
+        let ends: Vec<usize> = match cuts {
+            Some(cuts) => cuts.iter().map(|&cut| cut as usize).chain([rows]).collect(),
+            None => (1..=rows).collect(),
+        };
+        let mut groups = Vec::with_capacity(rows);
+        ends.iter().enumerate().for_each(|(group, &end)| groups.resize(end, group));
+        let mut steps = States::new(self.fold.clone(), ends.len());
         steps.update(arguments, Some(&groups))?;
-        let total = &mut self.states[0];
-        for (state, first_row) in steps.states.iter_mut().zip(first_rows) {
-            if restarts.value(first_row) {
+        let wanted = cuts.map_or(rows, <[_]>::len);
+        let (total, mut start) = (&mut self.states[0], 0);
+        for ((step, state), end) in steps.states.iter_mut().enumerate().zip(ends) {
+            if start < end && restarts.value(start) {
                 *total = Default::default();
             }
             self.fold.combine(total, state);
-            state.clone_from(total);
+            if step < wanted {
+                state.clone_from(total);
+            }
+            start = end;
         }
-        self.fold.finish(&steps.states)
+        self.fold.finish(&steps.states[..wanted])
     }
 }
 

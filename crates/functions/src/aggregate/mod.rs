@@ -233,9 +233,14 @@ pub fn grouped_accumulator(signature: &Signature) -> Result<(Box<dyn GroupsAccum
     aggregate(signature).map(|aggregate| (aggregate.grouped(), aggregate.state_types().len()))
 }
 
-/// The same over ever more rows, if its state is small enough to keep for each.
-pub fn running_aggregate(signature: &Signature) -> Option<Box<dyn Running>> {
-    aggregate(signature).ok()?.running()
+/// The same over ever more rows. Unless only whole partitions are wanted, its state must be small
+/// enough to keep for each row.
+pub fn running_aggregate(
+    signature: &Signature,
+    of_whole_partitions: bool,
+) -> Option<Box<dyn Running>> {
+    let aggregate = aggregate(signature).ok()?;
+    aggregate.running().filter(|_| of_whole_partitions || aggregate.sliding().is_some())
 }
 
 fn aggregate(signature: &Signature) -> Result<Aggregate> {

@@ -29,12 +29,12 @@ pub trait Accumulators: Debug + Send + Sync {
 /// An aggregate of all the rows of a partition so far.
 pub trait Running: Send {
     /// Takes more rows, among which `restarts` marks those that start a partition. Gives the result
-    /// up to each of the `wanted` rows, or else up to every one.
+    /// before each of the `cuts`, which include the restarts, or else the result after every row.
     fn advance(
         &mut self,
         arguments: &[ArrayRef],
         restarts: &BooleanBuffer,
-        wanted: Option<&[u32]>,
+        cuts: Option<&[u32]>,
     ) -> Result<ArrayRef>;
 }
 

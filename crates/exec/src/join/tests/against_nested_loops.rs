@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion_common::Result;
+use datafusion_physical_plan::ExecutionPlan;
 use futures::{FutureExt, TryStreamExt};
 use nyala_expr::{Column, ColumnId, Expr, JoinKind};
 use nyala_functions::Comparison;
@@ -181,7 +182,7 @@ impl Case {
         Some(rows)
     }
 
-    async fn actual(&self, rng: &mut StdRng) -> Result<Vec<Row>> {
+    async fn actual(&self, rng: &mut StdRng, spill_count: &mut usize) -> Result<Vec<Row>> {
         let spec = serde_json::from_str(&serde_json::to_string(&self.spec).unwrap()).unwrap();
         let probe = scatter(rng, &self.spec.probe_columns, &self.probe);
         let build = scatter(rng, &self.spec.build_columns, &self.build);
@@ -189,7 +190,7 @@ impl Case {
         let build = Source::of_batches(&self.spec.build_columns, build);
         let join = HashJoinExec::new(filtered_source(&self.spec, probe), build, spec)?;
         let batch_size = *[1, 2, 7, 1024].choose(rng).unwrap();
-        let query = Query::new(batch_size);
+        let query = Query::with_memory(batch_size, *[1 << 30, 1 << 30, 5000].choose(rng).unwrap());
         let run = |partition| query.start(&join, partition).try_collect::<Vec<_>>().boxed();
         let mut batches = Vec::new();
         if rng.random() {
@@ -201,6 +202,7 @@ impl Case {
         }
         assert!(batches.iter().all(|batch| (1..=batch_size).contains(&batch.num_rows())));
         assert_eq!(query.pool.reserved(), 0);
+        *spill_count += usize::from(join.metrics().unwrap().spill_count() > Some(0));
         Ok(batches.iter().flat_map(rows_of).collect())
     }
 }
@@ -244,11 +246,12 @@ fn tally(rows: Vec<Row>) -> HashMap<Row, usize> {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn every_kind_gives_the_rows_of_its_definition() {
+    let mut spill_count = 0;
     for seed in 0..120 {
         let mut rng = StdRng::seed_from_u64(seed);
         for (kind, null_aware) in KINDS {
             let case = Case::random(&mut rng, kind, null_aware);
-            match (case.actual(&mut rng).await, case.expected()) {
+            match (case.actual(&mut rng, &mut spill_count).await, case.expected()) {
                 (Ok(actual), Some(expected)) => {
                     assert_eq!(tally(actual), tally(expected), "seed {seed}: {:?}", case.spec);
                 }
@@ -257,4 +260,5 @@ async fn every_kind_gives_the_rows_of_its_definition() {
             }
         }
     }
+    assert!(spill_count > 100, "{spill_count}");
 }

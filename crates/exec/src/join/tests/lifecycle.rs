@@ -147,7 +147,7 @@ async fn a_failed_build_fails_every_partition_and_frees_its_memory() {
     {
         let probe = Source::numbers(0, &[&[1], &[2]]);
         let join = HashJoinExec::new(probe, build, spec(JoinKind::FullOuter)).unwrap();
-        let query = Query::with_memory(8, 4000);
+        let query = Query::with_memory(8, 4000).without_spilling();
         for partition in 0..2 {
             let error = query.start(&join, partition).next().await.unwrap().unwrap_err();
             assert!(error.to_string().contains(cause), "{error}");
