@@ -82,6 +82,14 @@ pub struct ServeFlags {
         allow_negative_numbers = true
     )]
     pub port_offset: i32,
+    /// Seconds that a session outlives its last connection; 0 is for ever
+    #[arg(
+        long,
+        env = "NYALA_DISCONNECTED_SESSION_TIMEOUT",
+        value_name = "SECONDS",
+        default_value_t = 900
+    )]
+    pub disconnected_session_timeout: u32,
     #[command(flatten)]
     pub engine: EngineFlags,
     #[command(flatten)]

@@ -24,8 +24,12 @@ async fn serve(flags: ServeFlags) -> Result<()> {
     let Some(engine) = stop.run_until_cancelled(Engine::open(config)).await.transpose()? else {
         return Ok(());
     };
-    let ports = ServerConfig { bind: flags.bind, port_offset: flags.port_offset };
-    let server = Server::bind(engine.clone(), ports).await?;
+    let config = ServerConfig {
+        bind: flags.bind,
+        port_offset: flags.port_offset,
+        disconnected_session_timeout: flags.disconnected_session_timeout,
+    };
+    let server = Server::bind(engine.clone(), config).await?;
     let outcome = server.run(stop).await;
     engine.shutdown().await;
     tracing::info!("stopped");

@@ -13,6 +13,7 @@ mod profile;
 mod query;
 mod query_id;
 mod registry;
+mod results;
 mod rows;
 mod scratch;
 mod session;

@@ -3,13 +3,14 @@
 //! A client sees a stop at once; the task lets go of its memory when it next yields. Once a
 //! statement has begun to commit, nothing stops it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use nyala_exec::Piece;
 use nyala_physical::PhysicalPlan;
 use nyala_types::Field;
 use parking_lot::Mutex;
@@ -18,12 +19,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::memory::QueryPool;
 use crate::profile::{Origin, Profile, Record};
+use crate::results::Buffer;
 use crate::summary::{self, OperatorSummary};
 use crate::{Error, QueryId, Result};
-
-/// A query waits for its client once this many rows or bytes are unfetched.
-const MAX_BUFFERED_ROWS: usize = 32_768;
-const MAX_BUFFERED_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum QueryState {
@@ -74,43 +72,17 @@ impl Status {
     }
 
     fn is_exhausted(&self) -> bool {
-        self.has_ended && self.buffer.batches.is_empty()
+        self.has_ended && self.buffer.is_empty()
     }
 
     /// The answer to a fetch, or `None` if the client must wait for one.
-    fn fetch(&mut self) -> Option<Result<Option<RecordBatch>>> {
+    fn fetch(&mut self) -> Option<Result<Option<Piece>>> {
         match self.failure() {
             Err(error) => Some(Err(error)),
             Ok(()) if self.has_lost_rows => Some(Err(Error::Closed)),
             Ok(()) if self.is_exhausted() => Some(Ok(None)),
             Ok(()) => self.buffer.pop().map(|batch| Ok(Some(batch))),
         }
-    }
-}
-
-#[derive(Default)]
-struct Buffer {
-    batches: VecDeque<RecordBatch>,
-    rows: usize,
-    bytes: usize,
-}
-
-impl Buffer {
-    fn has_room(&self) -> bool {
-        self.rows < MAX_BUFFERED_ROWS && self.bytes < MAX_BUFFERED_BYTES
-    }
-
-    fn push(&mut self, batch: RecordBatch) {
-        self.rows += batch.num_rows();
-        self.bytes += batch.get_array_memory_size();
-        self.batches.push_back(batch);
-    }
-
-    fn pop(&mut self) -> Option<RecordBatch> {
-        let batch = self.batches.pop_front()?;
-        self.rows -= batch.num_rows();
-        self.bytes -= batch.get_array_memory_size();
-        Some(batch)
     }
 }
 
@@ -154,7 +126,12 @@ impl Query {
                 matches!(answer, Some(Ok(Some(_))))
             });
             match answer {
-                Some(answer) => return answer,
+                Some(answer) => {
+                    let loaded = answer?.map(|piece| piece.load()).transpose().map_err(Error::from);
+                    return loaded.inspect_err(|error| {
+                        self.status.send_modify(|status| status.fail(error.clone()))
+                    });
+                }
                 None => changes.changed().await.expect("the query owns the sender"),
             }
         }
@@ -281,16 +258,24 @@ impl Query {
 
     /// Hands rows to the client, once it has fetched enough of the earlier ones.
     pub(crate) async fn send(&self, batch: RecordBatch) {
-        if batch.num_rows() == 0 {
+        self.wait_for_buffer(Buffer::has_room).await;
+        self.push(Piece::Held(batch));
+    }
+
+    pub(crate) async fn wait_for_buffer(&self, condition: impl Fn(&Buffer) -> bool) {
+        self.wait_until(|status| condition(&status.buffer)).await;
+    }
+
+    pub(crate) fn push(&self, piece: Piece) {
+        if piece.rows() == 0 {
             return;
         }
-        self.wait_until(|status| status.buffer.has_room()).await;
-        if self.record.lock().count_result_rows(batch.num_rows()) == 0 {
+        if self.record.lock().count_result_rows(piece.rows()) == 0 {
             self.note("Rows available");
         }
         self.status.send_modify(|status| {
             if status.failure().is_ok() && !status.has_lost_rows {
-                status.buffer.push(batch);
+                status.buffer.push(piece);
                 status.state = QueryState::Finished;
             }
         });

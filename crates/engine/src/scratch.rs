@@ -55,15 +55,24 @@ mod tests {
     #[test]
     fn leftovers_go_only_when_nobody_else_uses_the_folder() {
         let data_dir = tempfile::tempdir().unwrap();
-        let first = Scratch::open(data_dir.path()).unwrap();
-        let spilled = first.folder.join("run");
+        let first = Scratch::open(data_dir.path(), &[]).unwrap();
+        let spilled = first.folders[0].join("run");
         fs::write(&spilled, "rows").unwrap();
 
-        let second = Scratch::open(data_dir.path()).unwrap();
+        let second = Scratch::open(data_dir.path(), &[]).unwrap();
         assert!(spilled.exists());
 
         drop((first, second));
-        let third = Scratch::open(data_dir.path()).unwrap();
-        assert!(third.folder.exists() && !spilled.exists());
+        let third = Scratch::open(data_dir.path(), &[]).unwrap();
+        assert!(third.folders[0].exists() && !spilled.exists());
+    }
+
+    #[test]
+    fn other_files_in_a_chosen_folder_stay() {
+        let (data_dir, chosen) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        fs::write(chosen.path().join("notes"), "keep").unwrap();
+        let scratch = Scratch::open(data_dir.path(), &[chosen.path().into()]).unwrap();
+        assert!(scratch.folders[0].starts_with(chosen.path()));
+        assert!(chosen.path().join("notes").exists());
     }
 }

@@ -17,6 +17,7 @@ use nyala_syntax::statement::{Set, Statement};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
+use crate::results::ResultSender;
 use crate::rows::Rows;
 use crate::{Engine, Error, Query, Result, Session, compute_stats, definition, planning, write};
 
@@ -127,8 +128,9 @@ async fn stream_rows(cx: &StatementContext, query: &Query, plan: PhysicalPlan) -
     query.set_fields(plan.fields);
     query.announce_planned();
     let mut batches = make_cooperative(execute_stream(plan.exec, Arc::clone(&cx.task))?);
+    let mut sender = ResultSender::new(cx, query);
     while let Some(batch) = batches.try_next().await? {
-        query.send(batch).await;
+        sender.send(batch).await;
     }
     Ok(())
 }

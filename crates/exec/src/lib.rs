@@ -43,6 +43,7 @@ pub use scratch::QueryScratch;
 pub use shared::{SharedExec, SharedResult};
 pub use sink::SinkExec;
 pub use sort::SortExec;
+pub use spill::{Piece, Spiller};
 pub use subplan::{ParentExec, SubplanExec, SubplanSpec};
 pub use unnest::{UnnestExec, UnnestSpec};
-pub use window::{Analytic, Reach, WindowExec, WindowSpec};
+pub use window::{Analytic, Reach, Share, WholePartitionsExec, WindowExec, WindowSpec};

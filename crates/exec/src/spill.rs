@@ -18,7 +18,7 @@ use crate::retention::batch_bytes;
 
 /// A batch in memory or on disk.
 #[derive(Clone)]
-pub(crate) enum Piece {
+pub enum Piece {
     Held(RecordBatch),
     Spilled {
         file: Arc<dyn SpillFile>,
@@ -59,7 +59,7 @@ impl Piece {
 }
 
 /// Makes its file when it is first needed.
-pub(crate) struct Spiller {
+pub struct Spiller {
     runtime: Arc<RuntimeEnv>,
     metrics: SpillMetrics,
     open: Option<(Arc<dyn SpillFile>, Box<dyn SpillWriter>)>,

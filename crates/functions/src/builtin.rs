@@ -24,7 +24,8 @@ pub struct Builtin {
 pub enum Implementation {
     Scalar(fn(&Call) -> Result<Kernel>),
     Aggregate(fn(&Signature) -> Aggregate),
-    Analytic(fn(&Signature) -> Result<WindowUDF>),
+    /// `None` for a ranking, which needs only the order of the rows.
+    Analytic(Option<fn(&Signature) -> Result<WindowUDF>>),
 }
 
 /// Corrects the types that the chosen overload gave, or refuses the call. It sees the arguments as
@@ -65,7 +66,15 @@ impl Builtin {
         manual: &'static str,
         make: fn(&Signature) -> Result<WindowUDF>,
     ) -> Self {
-        Self::new(names, overloads, manual, Implementation::Analytic(make))
+        Self::new(names, overloads, manual, Implementation::Analytic(Some(make)))
+    }
+
+    pub const fn ranking(
+        names: &'static [&'static str],
+        overloads: &'static str,
+        manual: &'static str,
+    ) -> Self {
+        Self::new(names, overloads, manual, Implementation::Analytic(None))
     }
 
     const fn new(

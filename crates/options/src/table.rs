@@ -82,6 +82,8 @@ options! {
     EXPLAIN_LEVEL(Regular) explain_level: u8 = 1, values::explain_level;
     /// Seconds without a call after which the server closes the session. 0 is never.
     IDLE_SESSION_TIMEOUT(Regular) idle_session_timeout: u32 = 0, values::integer::<_, { u32::MAX }>;
+    /// The most of a result, by its size in memory, that waits on disk for its client. 0 is no limit.
+    MAX_SPILLED_RESULT_SPOOLING_MEM(Advanced) max_spilled_result_spooling_mem: Option<u64> = Some(1 << 30), values::limit_bytes;
     /// Memory that one query may use, such as `2g`. 0 leaves only the server's limit.
     MEM_LIMIT(Regular) mem_limit: Option<u64> = None, values::limit_bytes;
     /// Threads that one query runs on, up to 256. 0 is all cores.
@@ -106,6 +108,8 @@ options! {
     SCRATCH_LIMIT(Regular) scratch_limit: values::Allowance = values::Allowance(None), values::allowance;
     /// SHOW COLUMN STATS also gives each column's least and greatest value.
     SHOW_COLUMN_MINMAX_STATS(Advanced) show_column_minmax_stats: bool = false, values::boolean;
+    /// A result that its client leaves unfetched goes to disk, so that the query can end.
+    SPOOL_QUERY_RESULTS(Advanced) spool_query_results: bool = true, values::boolean;
     /// In a text file, a number too large for its column is NULL instead of the type's limit.
     STRICT_MODE(Development) strict_mode: bool = false, values::boolean;
     /// Quote every key of a map in a result, as JSON requires.

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use datafusion_common::{Result, ScalarValue, internal_err};
 use datafusion_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition};
-use datafusion_physical_plan::InputOrderMode;
-use datafusion_physical_plan::windows::{
-    BoundedWindowAggExec, WindowAggExec, WindowExpr, create_window_expr,
-};
+use datafusion_physical_plan::windows::{BoundedWindowAggExec, WindowExpr, create_window_expr};
+use datafusion_physical_plan::{ExecutionPlan, InputOrderMode};
 use itertools::Itertools;
 use nyala_exec::{
-    Analytic, NumberKeysExec, RankLimitExec, RankLimitSpec, Reach, WindowExec, WindowSpec,
+    Analytic, NumberKeysExec, RankLimitExec, RankLimitSpec, Reach, Share, WholePartitionsExec,
+    WindowExec, WindowSpec,
 };
-use nyala_expr::{Column, schema_of};
-use nyala_functions::{FunctionKind, aggregate_udf, kind_of, running_aggregate, window_udf};
+use nyala_expr::{Column, ColumnId, Expr, schema_of};
+use nyala_functions::{
+    FunctionKind, aggregate_udf, kind_of, resolve, running_aggregate, window_udf,
+};
 use nyala_plan::{ColumnSet, Frame, Plan, SortKey, Window, WindowCall};
 use nyala_types::{Type, Value};
 
@@ -46,46 +47,27 @@ impl Lowering<'_> {
         };
 
         let added: Vec<_> = window.calls.iter().map(WindowCall::column).collect();
-        let batched = window.calls.iter().map(|call| Some((call.column(), in_batches(call)?)));
-        let mut step = match batched.collect::<Option<Vec<_>>>() {
-            Some(mut calls) => {
-                // One operator waits for either the peers or the partition of a row.
-                calls.sort_by_key(|(_, call)| call.reach());
-                let has_peers = calls.iter().any(|(_, call)| call.reach() == Reach::Peers);
-                let of_partition = calls
-                    .partition_point(|(_, call)| !has_peers || call.reach() < Reach::Partition);
-                let later = calls.split_off(of_partition);
-                let spec = WindowSpec {
-                    input_columns: input.columns.clone(),
-                    partition_by: keys.iter().map(canonical_key).collect(),
-                    order_by: window
-                        .order_by
-                        .iter()
-                        .map(|key| canonical_key(&key.column))
-                        .collect(),
-                    calls,
-                };
-                let mut step = self.step_over(
-                    "ANALYTIC",
-                    WindowExec::new(Arc::clone(&input.exec), spec.clone()),
-                    input,
-                );
-                step.columns.extend(spec.calls.iter().map(|(column, _)| column.clone()));
-                if !later.is_empty() {
-                    let spec =
-                        WindowSpec { input_columns: step.columns.clone(), calls: later, ..spec };
-                    step.columns.extend(spec.calls.iter().map(|(column, _)| column.clone()));
-                    let exec = WindowExec::new(Arc::clone(&step.exec), spec);
-                    step = step.then(exec);
-                }
-                step
-            }
-            None => {
-                let mut step = self.row_by_row(input, window, &keys, &added)?;
-                step.columns.extend(added.clone());
-                step
-            }
-        };
+        let kept: ColumnSet = input.columns.iter().chain(&added).map(|column| column.id).collect();
+        let (stages, others) = stages_of(&window.calls)?;
+        let partition_by: Vec<_> = keys.iter().map(canonical_key).collect();
+        let order_by: Vec<_> =
+            window.order_by.iter().map(|key| canonical_key(&key.column)).collect();
+        let (mut step, node_id) = (input, self.node_count);
+        for calls in stages.into_iter().filter(|calls| !calls.is_empty()) {
+            let input_columns = step.columns.clone();
+            step.columns.extend(calls.iter().map(|(column, _)| column.clone()));
+            let spec = WindowSpec {
+                input_columns,
+                partition_by: partition_by.clone(),
+                order_by: order_by.clone(),
+                calls,
+            };
+            step = self.analytic(WindowExec::new(Arc::clone(&step.exec), spec), step, node_id);
+        }
+        if !others.is_empty() {
+            step = self.row_by_row(step, window, &keys, &others, node_id)?;
+        }
+        step = self.narrow(step, &kept)?;
         let lines = &mut step.node.lines;
         lines.extend(self.line("functions", added.iter().map(Column::expr)));
         lines.extend(self.line("partition by", keys.iter().map(Column::expr)));
@@ -94,6 +76,15 @@ impl Lowering<'_> {
         }
 
         Ok(step)
+    }
+
+    /// Adds an operator to the window's step, whose number is `node_id`. The first one makes it.
+    fn analytic(&mut self, exec: impl ExecutionPlan, input: Step, node_id: u32) -> Step {
+        if input.node.id == node_id {
+            input.then(exec)
+        } else {
+            self.step_over("ANALYTIC", exec, input)
+        }
     }
 
     fn number_keys(&mut self, input: Step, keys: &[Column], number: Column) -> Step {
@@ -129,18 +120,20 @@ impl Lowering<'_> {
         step
     }
 
-    /// DataFusion's operators, which compute any function over any frame.
+    /// DataFusion's operators, for lag, lead, the ends of a frame, and frames that slide.
     fn row_by_row(
         &mut self,
         input: Step,
         window: &Window,
         keys: &[Column],
-        added: &[Column],
+        calls: &[&WindowCall],
+        node_id: u32,
     ) -> Result<Step> {
         let partition_by: Vec<_> = keys.iter().map(|key| self.key(key, &input)).try_collect()?;
         let order_by = self.sort_exprs(&window.order_by, &input)?;
+        let added: Vec<_> = calls.iter().map(|call| call.column()).collect();
         let mut exprs = Vec::with_capacity(added.len());
-        for (call, field) in window.calls.iter().zip(schema_of(added).fields()) {
+        for (call, field) in calls.iter().zip(schema_of(&added).fields()) {
             let (function, args) = if kind_of(&call.function.name) == Some(FunctionKind::Aggregate)
             {
                 let function =
@@ -165,14 +158,62 @@ impl Lowering<'_> {
         }
 
         let (source, is_parallel) = (Arc::clone(&input.exec), !keys.is_empty());
-        Ok(if exprs.iter().all(can_stream) {
+        let mut step = if exprs.iter().all(can_stream) {
             let exec =
                 BoundedWindowAggExec::try_new(exprs, source, InputOrderMode::Sorted, is_parallel)?;
-            self.step_over("ANALYTIC", exec, input)
+            self.analytic(exec, input, node_id)
         } else {
-            self.step_over("ANALYTIC", WindowAggExec::try_new(exprs, source, is_parallel)?, input)
-        })
+            let keys = keys.iter().map(canonical_key).collect();
+            let exec = WholePartitionsExec::new(source, &input.columns, keys, exprs, &added);
+            self.analytic(exec, input, node_id)
+        };
+        step.columns.extend(added);
+        Ok(step)
     }
+}
+
+type Stage = Vec<(Column, Analytic)>;
+
+/// The calls of each [`WindowExec`], from the first to run, and the calls that none computes. One
+/// operator waits for either the peers or the partition of a row.
+fn stages_of(calls: &[WindowCall]) -> Result<([Stage; 3], Vec<&WindowCall>)> {
+    let (mut batched, mut shares, mut others) = (Stage::new(), Stage::new(), Vec::new());
+    let function = resolve("count", &[])?;
+    let count = |reach| Analytic::Aggregate { function: function.clone(), args: Vec::new(), reach };
+    for call in calls {
+        let (share, place) =
+            match (&*call.function.name, call.args.first().and_then(Expr::as_literal)) {
+                ("percent_rank", _) => (Share::PercentRank, Analytic::Rank),
+                ("cume_dist", _) => (Share::CumulativeDistribution, count(Reach::Peers)),
+                ("ntile", Some(&Value::Int(buckets))) => {
+                    (Share::Tile(buckets), Analytic::RowNumber)
+                }
+                _ => {
+                    match in_batches(call) {
+                        Some(analytic) => batched.push((call.column(), analytic)),
+                        None => others.push(call),
+                    }
+                    continue;
+                }
+            };
+        let [place, rows] = [place, count(Reach::Partition)].map(|helper| {
+            let known =
+                batched.iter().find(|(_, known)| *known == helper).map(|(column, _)| column.id);
+            known.unwrap_or_else(|| {
+                // From the end of the range, which the columns of a query never reach.
+                let id = ColumnId(u32::MAX - batched.len() as u32);
+                batched.push((Column { id, ty: Type::BigInt }, helper));
+                id
+            })
+        });
+        shares.push((call.column(), Analytic::Share { share, place, rows }));
+    }
+    batched.sort_by_key(|(_, call)| call.reach());
+    let has_peers = batched.iter().any(|(_, call)| call.reach() == Reach::Peers);
+    let of_partition =
+        batched.partition_point(|(_, call)| !has_peers || call.reach() < Reach::Partition);
+    let later = batched.split_off(of_partition);
+    Ok(([batched, later, shares], others))
 }
 
 /// The call as one that [`WindowExec`] computes, if it is one.

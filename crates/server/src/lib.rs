@@ -22,6 +22,8 @@ pub struct ServerConfig {
     pub bind: IpAddr,
     /// Added to every port.
     pub port_offset: i32,
+    /// Seconds that a session outlives its last connection. 0 is for ever.
+    pub disconnected_session_timeout: u32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +45,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 pub struct Server {
     engine: Arc<Engine>,
+    config: ServerConfig,
     hs2_listener: TcpListener,
     web_listener: TcpListener,
 }
@@ -52,6 +55,7 @@ impl Server {
     pub async fn bind(engine: Arc<Engine>, config: ServerConfig) -> Result<Self> {
         Ok(Self {
             engine,
+            config,
             hs2_listener: listen("HiveServer2", HS2_PORT, config)?,
             web_listener: listen("HTTP", WEB_PORT, config)?,
         })
@@ -60,7 +64,13 @@ impl Server {
     /// Serves until `stop` is cancelled, then closes every connection, session and operation.
     pub async fn run(self, stop: CancellationToken) -> Result<()> {
         let hs2 = async {
-            hs2::serve(self.engine, self.hs2_listener, &stop).await;
+            hs2::serve(
+                self.engine,
+                self.hs2_listener,
+                self.config.disconnected_session_timeout,
+                &stop,
+            )
+            .await;
             Ok(())
         };
         tokio::try_join!(hs2, web::serve(self.web_listener, &stop)).map(drop).map_err(Error::Web)

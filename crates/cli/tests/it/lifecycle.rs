@@ -1,4 +1,4 @@
-//! A query's life through `Session`: streaming, stopping, memory and what is recorded.
+//! A query's life through `Session`: streaming, stopping and what is recorded.
 
 use std::time::Duration;
 
@@ -7,20 +7,20 @@ use nyala_engine::{Error, Query, QueryState};
 use crate::warehouse::Warehouse;
 
 /// A warehouse with the table `digits`, whose column `d` holds 0 to 9.
-fn with_digits(warehouse: Warehouse) -> Warehouse {
+pub fn with_digits(warehouse: Warehouse) -> Warehouse {
     warehouse.rows("CREATE TABLE digits (d INT) STORED AS PARQUET");
     warehouse.rows("INSERT INTO digits VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9)");
     warehouse
 }
 
 /// An inline view whose column `n` holds each number below ten to the power of `places`.
-fn numbers(places: u32) -> String {
+pub fn numbers(places: u32) -> String {
     let terms: Vec<_> = (0..places).map(|at| format!("t{at}.d * {}", 10_i64.pow(at))).collect();
     let tables: Vec<_> = (0..places).map(|at| format!("digits t{at}")).collect();
     format!("(SELECT {} AS n FROM {}) numbers", terms.join(" + "), tables.join(", "))
 }
 
-fn wait_until(condition: impl Fn() -> bool) {
+pub fn wait_until(condition: impl Fn() -> bool) {
     while !condition() {
         std::thread::sleep(Duration::from_millis(2));
     }
@@ -30,14 +30,10 @@ fn rows_produced(query: &Query) -> u64 {
     query.summary().first().map_or(0, |root| root.rows())
 }
 
-fn has_spilled(query: &Query) -> bool {
-    let mut metrics = query.summary().into_iter().flat_map(|operator| operator.metrics);
-    metrics.any(|(name, value)| name.ends_with("spill_count") && value != "0")
-}
-
 #[test]
 fn an_unread_result_holds_its_query_back_and_loses_no_row() {
     let warehouse = with_digits(Warehouse::new());
+    warehouse.rows("SET SPOOL_QUERY_RESULTS=false");
     let query = warehouse.start(&format!("SELECT n FROM {}", numbers(6))).unwrap();
     warehouse.runtime.block_on(query.ready()).unwrap();
     assert_eq!(query.state(), QueryState::Finished);
@@ -51,6 +47,35 @@ fn an_unread_result_holds_its_query_back_and_loses_no_row() {
         rows += batch.num_rows();
     }
     assert_eq!((rows, rows_produced(&query)), (1_000_000, 1_000_000));
+}
+
+#[test]
+fn an_unread_result_is_spooled_in_order_so_that_its_query_ends() {
+    let warehouse = with_digits(Warehouse::new());
+    let query = warehouse.start(&format!("SELECT n FROM {} ORDER BY n", numbers(5))).unwrap();
+    warehouse.runtime.block_on(query.ended());
+    wait_until(|| warehouse.engine.memory_used_bytes() == 0);
+    assert_eq!(warehouse.scratch_files(), 1);
+    let expected: Vec<_> = (0..100_000).map(|n| [n.to_string()]).collect();
+    assert!(warehouse.fetch(&query).unwrap() == expected);
+    assert_eq!(warehouse.scratch_files(), 0);
+}
+
+#[test]
+fn a_result_that_cannot_be_spooled_waits_for_its_client() {
+    let warehouse = with_digits(Warehouse::new());
+    warehouse.rows("SET SCRATCH_LIMIT=100");
+    let query = warehouse.start(&format!("SELECT n FROM {}", numbers(5))).unwrap();
+    std::thread::sleep(Duration::from_millis(1500));
+    assert_eq!(warehouse.fetch(&query).unwrap().len(), 100_000);
+}
+
+#[test]
+fn a_query_expires_at_its_time_limit() {
+    let warehouse = with_digits(Warehouse::new());
+    warehouse.rows("SET EXEC_TIME_LIMIT_S=1");
+    let error = warehouse.error(&format!("SELECT max(n) FROM {}", numbers(14)));
+    assert!(error.contains("expired due to execution time limit of 1s"), "{error}");
 }
 
 #[test]
@@ -100,48 +125,6 @@ fn a_cancelled_write_leaves_nothing() {
     }
     assert_eq!(warehouse.rows("SHOW TABLES"), ["digits"]);
     assert_eq!(warehouse.rows("SELECT count(*), sum(d) FROM digits"), ["10 45"]);
-}
-
-#[test]
-fn a_query_over_a_memory_limit_fails_alone_and_names_it() {
-    let warehouse = with_digits(Warehouse::configured(|config| config.mem_limit = Some(2 << 20)));
-    let six = numbers(6);
-    let join = format!(
-        "SELECT count(*) FROM (SELECT n FROM {six}) a FULL JOIN (SELECT n FROM {six}) b USING (n)"
-    );
-    let error = warehouse.error(&join);
-    assert!(error.starts_with("Memory limit exceeded: "), "{error}");
-    assert!(error.ends_with("the process's limit (--mem-limit) is 2.00 MB"), "{error}");
-
-    wait_until(|| warehouse.engine.memory_used_bytes() == 0);
-    warehouse.rows("SET MEM_LIMIT=1m");
-    let error = warehouse.error(&join);
-    assert!(error.ends_with("the query's MEM_LIMIT is 1.00 MB"), "{error}");
-    assert_eq!(warehouse.rows("SELECT sum(d) FROM digits"), ["45"]);
-}
-
-#[test]
-fn an_aggregate_larger_than_its_limit_spills() {
-    let warehouse = with_digits(Warehouse::new());
-    warehouse.rows("SET MEM_LIMIT=12m");
-    warehouse.rows("SET MT_DOP=2");
-    let groups = format!("SELECT n, count(*) AS c FROM {} GROUP BY n", numbers(6));
-    let query = warehouse.start(&format!("SELECT sum(n), sum(c) FROM ({groups}) g")).unwrap();
-    assert_eq!(warehouse.fetch(&query).unwrap(), [["499999500000", "1000000"]]);
-    assert!(has_spilled(&query));
-}
-
-#[test]
-fn a_sort_fits_a_small_limit_and_spills_when_it_must() {
-    let warehouse = with_digits(Warehouse::new());
-    warehouse.rows("SET MEM_LIMIT=4m");
-    warehouse.rows("SET MT_DOP=1");
-    assert_eq!(warehouse.rows("SELECT d FROM digits WHERE d > 7 ORDER BY d DESC"), ["9", "8"]);
-
-    let sorted = format!("SELECT n FROM {} ORDER BY n LIMIT 2 OFFSET 765432", numbers(6));
-    let query = warehouse.start(&sorted).unwrap();
-    assert_eq!(warehouse.fetch(&query).unwrap(), [["765432"], ["765433"]]);
-    assert!(has_spilled(&query));
 }
 
 #[test]

@@ -9,5 +9,6 @@ mod lifecycle;
 mod plans;
 mod random_frames;
 mod random_queries;
+mod spilling;
 mod sql_files;
 mod warehouse;

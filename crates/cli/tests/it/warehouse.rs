@@ -34,6 +34,10 @@ impl Warehouse {
         self.folder.path()
     }
 
+    pub fn scratch_files(&self) -> usize {
+        self.folder().join("data/scratch").read_dir().unwrap().count()
+    }
+
     /// Runs a statement that must succeed, and gives each row's cells joined by spaces.
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Vec<String> {

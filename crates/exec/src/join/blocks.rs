@@ -97,7 +97,8 @@ pub(super) fn join_in_blocks(
 /// Each piece with the number of its first row.
 fn starts(pieces: Vec<Piece>) -> impl Iterator<Item = (Piece, usize)> {
     pieces.into_iter().scan(0, |next, piece| {
-        let first_row = std::mem::replace(next, *next + piece.rows());
+        let first_row = *next;
+        *next += piece.rows();
         Some((piece, first_row))
     })
 }

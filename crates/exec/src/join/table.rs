@@ -328,7 +328,8 @@ mod tests {
                 Arc::new(Int64Array::from_iter_values(ends.into_iter().chain(same_tag)));
             let values = all.slice(0, 200);
             let key = BuildKey { summary: KeySummary::of(&values), values, nulls_equal: false };
-            let table = Table::new(std::slice::from_ref(&key), 200, true, |_| Ok(())).unwrap();
+            let table =
+                Table::new(std::slice::from_ref(&key), 200, true, usize::MAX, |_| Ok(())).unwrap();
             assert!(!table.insert(&[key.values], 0..200, None, true));
             let expected: Vec<Link> = (1..=200).chain([END; 201]).collect();
             assert_eq!(table.lookup(&[all], 401), expected);

@@ -1,22 +1,13 @@
-//! Functions that exist only over a window: DataFusion's, with Impala's types.
+//! Functions that exist only over a window, with Impala's types. The window operator computes the
+//! rankings itself; the others are DataFusion's.
 
 mod frame_end;
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion_common::{Result, ScalarValue};
-use datafusion_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
-use datafusion_expr::{PartitionEvaluator, WindowUDF, WindowUDFImpl};
-use datafusion_functions_window::cume_dist::CumeDist;
+use datafusion_expr::WindowUDF;
 use datafusion_functions_window::lead_lag::WindowShift;
 use datafusion_functions_window::nth_value::NthValue;
-use datafusion_functions_window::ntile::Ntile;
-use datafusion_functions_window::rank::Rank;
-use datafusion_functions_window::row_number::RowNumber;
 use nyala_types::Value;
 
 use self::frame_end::FrameEnd;
@@ -26,35 +17,23 @@ use crate::{Argument, Builtin, Error, Implementation, Signature, coercion};
 const SHIFTS: &str = "(ANY) -> ANY; (ANY, BIGINT) -> ANY; (ANY, BIGINT, ANY) -> ANY";
 
 pub(crate) const BUILTINS: &[Builtin] = &[
-    Builtin::analytic(&["row_number"], "() -> BIGINT", "The row's position, from 1.", |call| {
-        retyped(RowNumber::new(), call)
-    }),
-    Builtin::analytic(
+    Builtin::ranking(&["row_number"], "() -> BIGINT", "The row's position, from 1."),
+    Builtin::ranking(
         &["rank"],
         "() -> BIGINT",
         "The position of the first row that ties with this one.",
-        |call| retyped(Rank::basic(), call),
     ),
-    Builtin::analytic(
-        &["dense_rank"],
-        "() -> BIGINT",
-        "The rank, with no gaps after ties.",
-        |call| retyped(Rank::dense_rank(), call),
-    ),
-    Builtin::analytic(&["percent_rank"], "() -> DOUBLE", "`(rank - 1) / (rows - 1)`.", |call| {
-        retyped(Rank::percent_rank(), call)
-    }),
-    Builtin::analytic(
+    Builtin::ranking(&["dense_rank"], "() -> BIGINT", "The rank, with no gaps after ties."),
+    Builtin::ranking(&["percent_rank"], "() -> DOUBLE", "`(rank - 1) / (rows - 1)`."),
+    Builtin::ranking(
         &["cume_dist"],
         "() -> DOUBLE",
         "The share of rows that come before this one or tie with it.",
-        |call| retyped(CumeDist::new(), call),
     ),
-    Builtin::analytic(
+    Builtin::ranking(
         &["ntile"],
         "(BIGINT) -> BIGINT",
         "The row's bucket, from 1, of a constant number of buckets as equal as can be.",
-        |call| retyped(Ntile::new(), call),
     )
     .typed(check_buckets),
     Builtin::analytic(
@@ -90,8 +69,8 @@ pub(crate) const BUILTINS: &[Builtin] = &[
 /// The window function of a resolved call. Constant arguments must be passed as literals.
 pub fn window_udf(signature: &Signature) -> crate::Result<Arc<WindowUDF>> {
     match crate::registry::lookup(&signature.name)?.implementation {
-        Implementation::Analytic(make) => make(signature).map(Arc::new),
-        _ => Err(Error::Analysis(format!("{}() is not an analytic function", signature.name))),
+        Implementation::Analytic(Some(make)) => make(signature).map(Arc::new),
+        _ => Err(Error::Analysis(format!("{}() has no window evaluator", signature.name))),
     }
 }
 
@@ -127,77 +106,8 @@ fn type_shift(signature: &mut Signature, args: &[Argument]) -> crate::Result<()>
     Ok(())
 }
 
-fn retyped(inner: impl WindowUDFImpl, signature: &Signature) -> crate::Result<WindowUDF> {
-    Ok(Retyped { inner: inner.into(), returns: signature.returns.to_arrow() }.into())
-}
-
-/// DataFusion's ranks are unsigned and their fields not nullable; ours are neither.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Retyped {
-    inner: WindowUDF,
-    returns: DataType,
-}
-
-impl WindowUDFImpl for Retyped {
-    fn name(&self) -> &str {
-        self.inner.name()
-    }
-
-    fn signature(&self) -> &datafusion_expr::Signature {
-        self.inner.signature()
-    }
-
-    fn field(&self, args: WindowUDFFieldArgs) -> Result<FieldRef> {
-        Ok(Arc::new(Field::new(args.name(), self.returns.clone(), true)))
-    }
-
-    fn partition_evaluator(
-        &self,
-        args: PartitionEvaluatorArgs,
-    ) -> Result<Box<dyn PartitionEvaluator>> {
-        let inner = self.inner.partition_evaluator_factory(args)?;
-        Ok(Box::new(RetypedEvaluator { inner, returns: self.returns.clone() }))
-    }
-}
-
-#[derive(Debug)]
-struct RetypedEvaluator {
-    inner: Box<dyn PartitionEvaluator>,
-    returns: DataType,
-}
-
-impl PartitionEvaluator for RetypedEvaluator {
-    fn evaluate(&mut self, values: &[ArrayRef], range: &Range<usize>) -> Result<ScalarValue> {
-        Ok(match self.inner.evaluate(values, range)? {
-            ScalarValue::UInt64(rank) => ScalarValue::Int64(rank.map(u64::cast_signed)),
-            share => share,
-        })
-    }
-
-    fn evaluate_all(&mut self, values: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-        Ok(cast(&self.inner.evaluate_all(values, rows)?, &self.returns)?)
-    }
-
-    fn evaluate_all_with_rank(&self, rows: usize, ties: &[Range<usize>]) -> Result<ArrayRef> {
-        Ok(cast(&self.inner.evaluate_all_with_rank(rows, ties)?, &self.returns)?)
-    }
-
-    fn is_causal(&self) -> bool {
-        self.inner.is_causal()
-    }
-
-    fn supports_bounded_execution(&self) -> bool {
-        self.inner.supports_bounded_execution()
-    }
-
-    fn include_rank(&self) -> bool {
-        self.inner.include_rank()
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use arrow::array::Int64Array;
     use nyala_types::Type;
 
     use super::*;
@@ -205,14 +115,6 @@ mod tests {
 
     fn constant(value: i64) -> Argument {
         Argument { ty: Type::of_integer(value), constant: Some(Value::Int(value)) }
-    }
-
-    #[test]
-    fn ranks_are_bigint() {
-        let udf = window_udf(&resolve("rank", &[]).unwrap()).unwrap();
-        let evaluator = udf.partition_evaluator_factory(Default::default()).unwrap();
-        let ranks = evaluator.evaluate_all_with_rank(3, &[0..2, 2..3]).unwrap();
-        assert_eq!(ranks.as_ref(), &Int64Array::from(vec![1, 1, 3]));
     }
 
     #[test]

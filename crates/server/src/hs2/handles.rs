@@ -14,8 +14,6 @@ use super::error::{Error, Result};
 use super::messages::Identifier;
 use super::operation::Operation;
 
-/// How long a session waits for its client to connect again. Impala waits as long.
-const DISCONNECTED_SESSION_LIFE: Duration = Duration::from_secs(15 * 60);
 /// Clients ask for a profile after they have closed its query.
 const CLOSED_QUERIES_KEPT: usize = 200;
 
@@ -91,14 +89,14 @@ impl SessionEntry {
         self.last_connected = self.last_used;
     }
 
-    fn has_expired(&mut self, now: Instant) -> bool {
+    fn has_expired(&mut self, now: Instant, disconnected_seconds: u32) -> bool {
         if Arc::strong_count(&self.session) > 1 {
             self.last_used = now;
         }
         if self.clients.iter().any(|client| client.strong_count() > 0) {
             self.last_connected = now;
         }
-        now - self.last_connected >= DISCONNECTED_SESSION_LIFE
+        is_overdue(now - self.last_connected, disconnected_seconds)
             || is_overdue(now - self.last_used, self.session.engine.options().idle_session_timeout)
     }
 }
@@ -199,7 +197,7 @@ impl Handles {
     }
 
     /// Cancels idle queries, and closes idle and disconnected sessions.
-    pub fn expire(&mut self, now: Instant) {
+    pub fn expire(&mut self, now: Instant, disconnected_seconds: u32) {
         for entry in self.operations.values_mut() {
             if Arc::strong_count(&entry.operation) > 1 {
                 entry.last_used = now;
@@ -209,8 +207,9 @@ impl Handles {
             }
         }
         let sessions = self.sessions.iter_mut();
-        let expired: Vec<QueryId> =
-            sessions.filter_map(|(id, entry)| entry.has_expired(now).then_some(*id)).collect();
+        let expired: Vec<QueryId> = sessions
+            .filter_map(|(id, entry)| entry.has_expired(now, disconnected_seconds).then_some(*id))
+            .collect();
         for id in expired {
             tracing::info!(session = %id, "closed an abandoned session");
             self.remove_session(id);
@@ -320,13 +319,15 @@ mod tests {
         let second = client();
         fixture.handles.operation(operation, &second).unwrap();
         drop(fixture.client);
-        fixture.handles.expire(after(3600));
+        fixture.handles.expire(after(3600), 900);
         assert_eq!(fixture.handles.sessions.len(), 1, "the second connection keeps it");
 
         drop(second);
-        fixture.handles.expire(after(3600 + 14 * 60));
+        fixture.handles.expire(after(3600 + 14 * 60), 900);
         assert_eq!(fixture.handles.operations.len(), 1);
-        fixture.handles.expire(after(3600 + 15 * 60));
+        fixture.handles.expire(after(3600 + 15 * 60), 0);
+        assert_eq!(fixture.handles.operations.len(), 1, "zero is never");
+        fixture.handles.expire(after(3600 + 15 * 60), 900);
         assert!(fixture.handles.sessions.is_empty() && fixture.handles.operations.is_empty());
         assert!(query.next_batch().await.is_err(), "its rows are gone");
     }
@@ -336,15 +337,15 @@ mod tests {
         let mut fixture = Fixture::new("query_timeout_s=10,idle_session_timeout=20").await;
         let (handle, query) = fixture.start().await;
         let call = fixture.handles.operation(handle, &fixture.client).unwrap();
-        fixture.handles.expire(after(100));
+        fixture.handles.expire(after(100), 900);
         drop(call);
-        fixture.handles.expire(after(105));
+        fixture.handles.expire(after(105), 900);
         assert!(!matches!(query.state(), QueryState::Failed(_)));
 
-        fixture.handles.expire(after(110));
+        fixture.handles.expire(after(110), 900);
         let failure = fixture.handles.operations[&handle.id].operation.check().unwrap_err();
         assert!(failure.to_string().contains("expired due to client inactivity"), "{failure}");
-        fixture.handles.expire(after(120));
+        fixture.handles.expire(after(120), 900);
         assert!(fixture.handles.sessions.is_empty());
     }
 }

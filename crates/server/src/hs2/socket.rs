@@ -16,14 +16,19 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Accepting fails at once, again and again, while the process is out of file descriptors.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-pub async fn serve(engine: Arc<Engine>, listener: TcpListener, stop: &CancellationToken) {
+pub async fn serve(
+    engine: Arc<Engine>,
+    listener: TcpListener,
+    disconnected_seconds: u32,
+    stop: &CancellationToken,
+) {
     let service = Arc::new(Service::new(engine));
     let mut connections = JoinSet::new();
     let mut expiry = tokio::time::interval(EXPIRY_INTERVAL);
     loop {
         tokio::select! {
             () = stop.cancelled() => break,
-            _ = expiry.tick() => service.handles.lock().expire(Instant::now()),
+            _ = expiry.tick() => service.handles.lock().expire(Instant::now(), disconnected_seconds),
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok((stream, peer)) => {

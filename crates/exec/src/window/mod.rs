@@ -1,6 +1,9 @@
 //! Ranks, and aggregates from the start of a partition, computed a batch at a time. Rows wait,
 //! on disk if need be, only for the end of their own frame.
 
+mod share;
+mod whole_partitions;
+
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, UInt32Array};
@@ -18,10 +21,12 @@ use datafusion_physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, PlanProperties, SendableRecordBatchStream,
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use nyala_expr::{Column, Evaluator, Expr, schema_of};
+use nyala_expr::{Column, ColumnId, Evaluator, Expr, schema_of};
 use nyala_functions::{Running, Signature, gather, running_aggregate, set_positions};
 use serde::{Deserialize, Serialize};
 
+pub use self::share::Share;
+pub use self::whole_partitions::WholePartitionsExec;
 use crate::QueryContext;
 use crate::aggregate::never_null;
 use crate::operator::{
@@ -46,6 +51,12 @@ pub enum Analytic {
     RowNumber,
     Rank,
     DenseRank,
+    /// From two BIGINT columns of the input: the row's place, and the rows of its partition.
+    Share {
+        share: Share,
+        place: ColumnId,
+        rows: ColumnId,
+    },
     /// A function that has a [`running_aggregate`].
     Aggregate {
         function: Signature,
@@ -58,7 +69,7 @@ impl Analytic {
     pub fn reach(&self) -> Reach {
         match self {
             Self::Aggregate { reach, .. } => *reach,
-            Self::RowNumber | Self::Rank | Self::DenseRank => Reach::Row,
+            Self::RowNumber | Self::Rank | Self::DenseRank | Self::Share { .. } => Reach::Row,
         }
     }
 }
@@ -159,6 +170,8 @@ impl Changes {
 enum Function {
     /// Which rank, with the last row's number and its rank.
     Ranking(Analytic, [i64; 2]),
+    /// With the positions of its two columns.
+    Share(Share, [usize; 2]),
     Aggregate(Aggregate),
 }
 
@@ -190,6 +203,7 @@ impl Function {
     ) -> Result<ArrayRef> {
         let (kind, [number, rank]) = match self {
             Self::Aggregate(aggregate) => return aggregate.advance(batch, new_partition, None),
+            Self::Share(share, columns) => return Ok(share.of(columns.map(|at| batch.column(at)))),
             Self::Ranking(kind, last) => (kind, last),
         };
         let ranks = new_partition.iter().zip(new_peers).map(|(is_first, is_new)| {
@@ -239,6 +253,11 @@ impl Window {
         };
         let (mut at_once, mut later, mut later_reach) = (Vec::new(), Vec::new(), Reach::Row);
         for (_, call) in &spec.calls {
+            if let Analytic::Share { share, place, rows } = call {
+                let position = |id| ids.iter().position(|known| known == id).expect("an input");
+                at_once.push(Function::Share(*share, [place, rows].map(position)));
+                continue;
+            }
             let Analytic::Aggregate { function, args, reach } = call else {
                 at_once.push(Function::Ranking(call.clone(), [0, 0]));
                 continue;
