@@ -24,9 +24,6 @@ use crate::{Engine, Error, Query, Result, Session, compute_stats, definition, pl
 /// Unless BATCH_SIZE says otherwise.
 const BATCH_ROWS: usize = 8192;
 
-/// Each stream of a sort, however few its rows, sets memory aside for merging them. Under a small
-/// limit it must set aside less than this.
-const MAX_SORT_RESERVE_BYTES: usize = 10 << 20;
 
 /// What every kind of statement is given.
 pub(crate) struct StatementContext {
@@ -50,12 +47,10 @@ impl StatementContext {
         environment.disk_manager =
             Arc::new(DiskManager::builder().with_temp_file_factory(scratch.clone()).build()?);
         let batch_rows = if options.batch_size == 0 { BATCH_ROWS } else { options.batch_size };
-        let share_bytes = query.pool.limit_bytes() / max_streams(&options);
         let config = SessionConfig::new()
             .with_extension(Arc::clone(&scratch))
             .with_spill_compression(SpillCompression::Lz4Frame)
-            .with_batch_size(batch_rows)
-            .with_sort_spill_reservation_bytes(MAX_SORT_RESERVE_BYTES.min(share_bytes / 8));
+            .with_batch_size(batch_rows);
         let task = context.task_context_in(Arc::new(environment), config);
         Ok(Self { engine: Arc::clone(engine), options, query: context, task, scratch })
     }

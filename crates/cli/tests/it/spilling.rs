@@ -34,7 +34,7 @@ fn spill_and_agree(queries: &[&str]) {
     for sql in queries {
         warehouse.rows("SET MEM_LIMIT=0");
         let expected = warehouse.run(sql).unwrap();
-        warehouse.rows("SET MEM_LIMIT=10m");
+        warehouse.rows("SET MEM_LIMIT=14m");
         let query = warehouse.start(sql).unwrap();
         assert_eq!(warehouse.fetch(&query), Ok(expected), "{sql}");
         assert!(has_spilled(&query), "{sql}");

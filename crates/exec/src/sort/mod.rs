@@ -1,10 +1,10 @@
-//! Sorts each stream. Rows that fit in memory are put in `order` all at once; if they turn out not
-//! to fit, DataFusion's sort takes them over, and spills.
+//! Sorts each stream. As many rows as fit in memory are put in `order` at once. If more follow, they
+//! go to disk as one of several `runs`.
 
 mod order;
+mod runs;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::concat;
@@ -18,15 +18,16 @@ use datafusion_physical_plan::coop::make_cooperative;
 use datafusion_physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, SpillMetrics, Time,
 };
-use datafusion_physical_plan::sorts::sort::SortExec as SpillingSortExec;
+use datafusion_physical_plan::sorts::sort;
 use datafusion_physical_plan::{ExecutionPlan, PlanProperties, SendableRecordBatchStream};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use nyala_functions::gather;
 
 pub(crate) use self::order::{float_order, string_start};
+use self::runs::Runs;
 use crate::operator::{
-    display_by_name, exactly, new_batch, operator_basics, output_stream, partition_count, source_of,
+    display_by_name, exactly, new_batch, operator_basics, output_stream, partition_count,
 };
 use crate::retention::{batch_bytes, compact, compact_batch, try_hold};
 use crate::shared_work::flatten;
@@ -47,7 +48,7 @@ pub struct SortExec {
 impl SortExec {
     /// The keys are of scalar types, and equal ones have the same bits.
     pub fn new(input: Arc<dyn ExecutionPlan>, ordering: LexOrdering) -> Self {
-        let like = SpillingSortExec::new(ordering.clone(), Arc::clone(&input));
+        let like = sort::SortExec::new(ordering.clone(), Arc::clone(&input));
         let properties = Arc::clone(like.with_preserve_partitioning(true).properties());
         Self { input, ordering, properties, metrics: ExecutionPlanMetricsSet::new() }
     }
@@ -81,10 +82,11 @@ impl ExecutionPlan for SortExec {
             memory: MemoryConsumer::new("sort").with_can_spill(true).register(task.memory_pool()),
             streams: partition_count(&self.input),
             time: metrics.elapsed_compute().clone(),
-            spills: SpillMetrics::new(&self.metrics, partition),
             task: Arc::clone(&task),
         };
-        let sorted = stream::once(sorter.sort(self.input.execute(partition, task)?)).try_flatten();
+        let spills = SpillMetrics::new(&self.metrics, partition);
+        let runs = Runs::new(Arc::clone(&task), spills, sorter.time.clone());
+        let sorted = stream::once(sorter.sort(self.input.execute(partition, task)?, runs)).try_flatten();
         Ok(make_cooperative(output_stream(self.schema(), metrics, sorted.boxed())))
     }
 }
@@ -98,14 +100,13 @@ struct Sorter {
     memory: MemoryReservation,
     streams: usize,
     time: Time,
-    spills: SpillMetrics,
     task: Arc<TaskContext>,
 }
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 impl Sorter {
-    async fn sort(mut self, mut input: SendableRecordBatchStream) -> Result<Batches> {
+    async fn sort(mut self, mut input: SendableRecordBatchStream, mut runs: Runs) -> Result<Batches> {
         let mut rows = 0;
         while let Some(batch) = input.try_next().await? {
             let batch = compact_batch(batch)?;
@@ -113,16 +114,34 @@ impl Sorter {
             let bytes = batch_bytes(&batch)? * 2 + batch.num_rows() * ORDER_BYTES;
             rows += batch.num_rows();
             self.batches.push(batch);
-            if rows > u32::MAX as usize
+            if rows > i32::MAX as usize
                 || !try_hold(&self.memory, self.memory.size() + bytes, self.streams, &self.task)
             {
-                return self.hand_over(input);
+                runs.add(self.take_sorted(std::mem::take(&mut rows)).await?).await?;
             }
         }
+        let last = self.take_sorted(rows).await?;
+        if runs.is_empty() {
+            return Ok(last);
+        }
+        runs.add(last).await?;
+        runs.merge(&self.schema, &self.ordering, self.memory, self.streams).await
+    }
+
+    async fn take_sorted(&mut self, rows: usize) -> Result<Batches> {
+        let held = Self {
+            ordering: self.ordering.clone(),
+            schema: Arc::clone(&self.schema),
+            batches: std::mem::take(&mut self.batches),
+            memory: self.memory.take(),
+            streams: self.streams,
+            time: self.time.clone(),
+            task: Arc::clone(&self.task),
+        };
         match rows {
             0 => Ok(stream::empty().boxed()),
-            1..=MAX_INLINE_ROWS => self.sort_held(rows),
-            _ => flatten(SpawnedTask::spawn_blocking(move || self.sort_held(rows)).await),
+            1..=MAX_INLINE_ROWS => held.sort_held(rows),
+            _ => flatten(SpawnedTask::spawn_blocking(move || held.sort_held(rows)).await),
         }
     }
 
@@ -154,27 +173,5 @@ impl Sorter {
             new_batch(&schema, columns.collect::<Result<_, _>>()?, rows.len())
         });
         Ok(stream::iter(batches).boxed())
-    }
-
-    fn hand_over(self, rest: SendableRecordBatchStream) -> Result<Batches> {
-        let Self { ordering, schema, batches, memory, time, spills, task, .. } = self;
-        memory.resize(memory.size() / 2);
-        let share_bytes = memory.size() / batches.len();
-        let held = stream::iter(batches).map(move |batch| {
-            memory.shrink(share_bytes);
-            Ok(batch)
-        });
-        let sort = SpillingSortExec::new(ordering, source_of(&schema, held.chain(rest).boxed())?);
-        let sorted = sort.execute(0, task)?;
-        // By its first batch it has spilled all that it will.
-        let report = stream::once(sorted.into_future()).flat_map(move |(first, rest)| {
-            let metrics = sort.metrics().unwrap_or_default();
-            time.add_duration(Duration::from_nanos(metrics.elapsed_compute().unwrap_or(0) as u64));
-            spills.spill_file_count.add(metrics.spill_count().unwrap_or(0));
-            spills.spilled_bytes.add(metrics.spilled_bytes().unwrap_or(0));
-            spills.spilled_rows.add(metrics.spilled_rows().unwrap_or(0));
-            stream::iter(first).chain(rest)
-        });
-        Ok(report.boxed())
     }
 }
