@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser};
-use nyala_engine::Config;
+use nyala_engine::{AdmissionOrder, Config};
 use nyala_options::QueryOptions;
 
 use crate::logging::Level;
@@ -90,6 +90,15 @@ pub struct ServeFlags {
         default_value_t = 900
     )]
     pub disconnected_session_timeout: u32,
+    /// Impala's fair-scheduler.xml: the resource pools, their memory, and who may use them
+    #[arg(long, env = "NYALA_FAIR_SCHEDULER_ALLOCATION_PATH", value_name = "FILE")]
+    pub fair_scheduler_allocation_path: Option<PathBuf>,
+    /// Impala's llama-site.xml: the limits and default options of the pools
+    #[arg(long, env = "NYALA_LLAMA_SITE_PATH", value_name = "FILE")]
+    pub llama_site_path: Option<PathBuf>,
+    /// The order in which queued queries start: lanes, where small ones pass large ones, or fifo
+    #[arg(long, env = "NYALA_ADMISSION_ORDER", value_name = "ORDER", default_value = "lanes", value_parser = admission_order)]
+    pub admission_order: AdmissionOrder,
     #[command(flatten)]
     pub engine: EngineFlags,
     #[command(flatten)]
@@ -103,15 +112,6 @@ struct UnsupportedFlags {
     role: Option<String>,
     #[arg(long, env = "NYALA_EXECUTOR_GROUP", hide = true, value_parser = refuse("clusters"))]
     executor_group: Option<String>,
-    #[arg(
-        long,
-        env = "NYALA_FAIR_SCHEDULER_ALLOCATION_PATH",
-        hide = true,
-        value_parser = refuse("resource pools")
-    )]
-    fair_scheduler_allocation_path: Option<String>,
-    #[arg(long, env = "NYALA_LLAMA_SITE_PATH", hide = true, value_parser = refuse("resource pools"))]
-    llama_site_path: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -148,12 +148,12 @@ pub struct EngineFlags {
 impl EngineFlags {
     pub fn config(self) -> Config {
         Config {
-            data_dir: self.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
             state_url: self.state_url,
             warehouse_dir: self.warehouse_dir,
             mem_limit: self.mem_limit,
             scratch_dirs: self.scratch_dirs.unwrap_or_default(),
             default_options: self.default_query_options.unwrap_or_default(),
+            ..Config::new(self.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()))
         }
     }
 }
@@ -166,6 +166,14 @@ fn role(text: &str) -> Result<String, &'static str> {
     match text {
         "both" => Ok(text.to_owned()),
         _ => Err("clusters are not supported yet, so the only role is 'both'"),
+    }
+}
+
+fn admission_order(text: &str) -> Result<AdmissionOrder, &'static str> {
+    match text {
+        "lanes" => Ok(AdmissionOrder::Lanes),
+        "fifo" => Ok(AdmissionOrder::Fifo),
+        _ => Err("expected lanes or fifo"),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use nyala_engine::Engine;
+use nyala_engine::{Config, Engine, PoolFiles};
 use nyala_server::{Server, ServerConfig};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,7 +19,12 @@ pub fn run(flags: ServeFlags) -> Result<()> {
 
 async fn serve(flags: ServeFlags) -> Result<()> {
     let stop = stop_on_signal().map_err(Error::while_trying_to("handle signals"))?;
-    let config = flags.engine.config();
+    let pool_files = PoolFiles {
+        fair_scheduler: flags.fair_scheduler_allocation_path,
+        llama_site: flags.llama_site_path,
+    };
+    let config =
+        Config { pool_files, admission_order: flags.admission_order, ..flags.engine.config() };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, "starting");
     let Some(engine) = stop.run_until_cancelled(Engine::open(config)).await.transpose()? else {
         return Ok(());

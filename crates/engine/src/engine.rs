@@ -16,10 +16,11 @@ use tokio::runtime::{Handle, Runtime};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
+use crate::admission::Admission;
 use crate::memory::{Budget, machine_memory_bytes};
 use crate::registry::Registry;
 use crate::scratch::Scratch;
-use crate::{Error, Query, QueryId, Result, Session};
+use crate::{AdmissionOrder, Error, PoolFiles, PoolReport, Query, QueryId, Result, Session};
 
 /// Enough to parse, plan, run and drop the most deeply nested statement that the parser accepts.
 /// Only the pages that are touched take memory.
@@ -37,6 +38,8 @@ pub struct Config {
     /// Where spilled rows go, in place of the data folder.
     pub scratch_dirs: Vec<PathBuf>,
     pub default_options: QueryOptions,
+    pub pool_files: PoolFiles,
+    pub admission_order: AdmissionOrder,
 }
 
 impl Config {
@@ -48,6 +51,8 @@ impl Config {
             mem_limit: None,
             scratch_dirs: Vec::new(),
             default_options: QueryOptions::default(),
+            pool_files: PoolFiles::default(),
+            admission_order: AdmissionOrder::default(),
         }
     }
 }
@@ -57,6 +62,7 @@ pub struct Engine {
     pub(crate) storage: Arc<Storage>,
     pub(crate) default_options: QueryOptions,
     pub(crate) memory: Arc<Budget>,
+    pub(crate) admission: Admission,
     /// Each query runs in a copy of this with a memory pool and scratch files of its own.
     pub(crate) environment: RuntimeEnv,
     registry: Arc<Mutex<Registry>>,
@@ -82,6 +88,7 @@ impl Engine {
             storage,
             default_options: config.default_options,
             memory: Arc::new(Budget::for_process(mem_limit)),
+            admission: Admission::open(config.pool_files, config.admission_order, mem_limit)?,
             environment: RuntimeEnv::default(),
             registry: Arc::default(),
             statements: TaskTracker::new(),
@@ -120,6 +127,10 @@ impl Engine {
     /// A query that is running, or is among the last 200 to have ended.
     pub fn query(&self, id: QueryId) -> Option<Arc<Query>> {
         self.registry.lock().get(id)
+    }
+
+    pub fn resource_pools(&self) -> Vec<PoolReport> {
+        self.admission.report()
     }
 
     /// What the operators of all queries hold now.

@@ -3,12 +3,14 @@
 //! The shell, the servers and the tests all enter through [`Session::execute`]. Nothing here
 //! knows a wire format.
 
+mod admission;
 mod compute_stats;
 mod definition;
 mod engine;
 mod error;
 mod memory;
 mod planning;
+mod pool_files;
 mod profile;
 mod query;
 mod query_id;
@@ -25,7 +27,9 @@ mod write;
 pub use engine::{Config, Engine};
 pub use error::{Error, Result};
 pub use memory::machine_memory_bytes;
+pub use nyala_admission::{Order as AdmissionOrder, PoolReport};
 pub use nyala_functions::version;
+pub use pool_files::PoolFiles;
 pub use query::{Query, QueryState};
 pub use query_id::QueryId;
 pub use session::Session;

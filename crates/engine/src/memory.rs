@@ -1,4 +1,4 @@
-//! Memory budgets: one for the process, and under it one for each query.
+//! Memory budgets: of the process, of each resource pool that has one, and of each query.
 
 use std::fmt;
 use std::sync::Arc;
@@ -46,6 +46,10 @@ impl Budget {
         Self::new("the process's limit (--mem-limit)", limit_bytes)
     }
 
+    pub fn for_resource_pool(limit_bytes: u64) -> Self {
+        Self::new("its pool's limit (maxResources)", limit_bytes)
+    }
+
     fn new(name: &'static str, limit_bytes: u64) -> Self {
         let limit_bytes = usize::try_from(limit_bytes).unwrap_or(usize::MAX);
         Self { name, limit_bytes, used_bytes: AtomicUsize::new(0) }
@@ -71,17 +75,17 @@ impl Budget {
 /// What one query's operators draw from.
 #[derive(Debug)]
 pub(crate) struct QueryPool {
-    query: Budget,
-    process: Arc<Budget>,
+    /// The query's own, and then those that it shares.
+    budgets: Vec<Arc<Budget>>,
     spillable_count: AtomicUsize,
     peak_bytes: AtomicUsize,
 }
 
 impl QueryPool {
-    pub fn new(process: Arc<Budget>, limit_bytes: Option<u64>) -> Self {
+    pub fn new(shared: impl IntoIterator<Item = Arc<Budget>>, limit_bytes: Option<u64>) -> Self {
+        let own = Arc::new(Budget::new("the query's MEM_LIMIT", limit_bytes.unwrap_or(u64::MAX)));
         Self {
-            query: Budget::new("the query's MEM_LIMIT", limit_bytes.unwrap_or(u64::MAX)),
-            process,
+            budgets: [own].into_iter().chain(shared).collect(),
             spillable_count: AtomicUsize::new(0),
             peak_bytes: AtomicUsize::new(0),
         }
@@ -92,7 +96,7 @@ impl QueryPool {
     }
 
     pub fn limit_bytes(&self) -> usize {
-        self.query.limit_bytes.min(self.process.limit_bytes)
+        self.budgets.iter().map(|budget| budget.limit_bytes).fold(usize::MAX, usize::min)
     }
 
     fn refusal(&self, budget: &Budget, consumer: &MemoryConsumer, bytes: usize) -> DataFusionError {
@@ -120,14 +124,14 @@ impl MemoryPool for QueryPool {
     }
 
     fn grow(&self, _: &MemoryReservation, bytes: usize) {
-        self.query.used_bytes.fetch_add(bytes, Relaxed);
-        self.process.used_bytes.fetch_add(bytes, Relaxed);
+        for budget in &self.budgets {
+            budget.used_bytes.fetch_add(bytes, Relaxed);
+        }
         self.peak_bytes.fetch_max(self.reserved(), Relaxed);
     }
 
     fn shrink(&self, _: &MemoryReservation, bytes: usize) {
-        self.query.used_bytes.fetch_sub(bytes, Relaxed);
-        self.process.used_bytes.fetch_sub(bytes, Relaxed);
+        give_back(&self.budgets, bytes);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
@@ -137,26 +141,29 @@ impl MemoryPool for QueryPool {
             held.saturating_mul(self.spillable_count.load(Relaxed))
         });
         let request = Request { bytes, spillable_claim_bytes };
-        if !self.query.try_take(&request) {
-            return Err(self.refusal(&self.query, consumer, bytes));
-        }
-        if !self.process.try_take(&request) {
-            self.query.used_bytes.fetch_sub(bytes, Relaxed);
-            return Err(self.refusal(&self.process, consumer, bytes));
+        if let Some(full) = self.budgets.iter().position(|budget| !budget.try_take(&request)) {
+            give_back(&self.budgets[..full], bytes);
+            return Err(self.refusal(&self.budgets[full], consumer, bytes));
         }
         self.peak_bytes.fetch_max(self.reserved(), Relaxed);
         Ok(())
     }
 
     fn reserved(&self) -> usize {
-        self.query.used_bytes()
+        self.budgets[0].used_bytes()
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        let of_others = self.process.used_bytes().saturating_sub(self.reserved());
-        MemoryLimit::Finite(
-            self.query.limit_bytes.min(self.process.limit_bytes.saturating_sub(of_others)),
-        )
+        let left_by_others = |budget: &Arc<Budget>| {
+            budget.limit_bytes.saturating_sub(budget.used_bytes().saturating_sub(self.reserved()))
+        };
+        MemoryLimit::Finite(self.budgets.iter().map(left_by_others).fold(usize::MAX, usize::min))
+    }
+}
+
+fn give_back(budgets: &[Arc<Budget>], bytes: usize) {
+    for budget in budgets {
+        budget.used_bytes.fetch_sub(bytes, Relaxed);
     }
 }
 
@@ -178,7 +185,8 @@ mod tests {
     #[test]
     fn a_refusal_names_the_limit_that_was_met_and_takes_nothing() {
         let process = Arc::new(Budget::for_process(1000));
-        let pools = [Some(600), None].map(|limit| Arc::new(QueryPool::new(process.clone(), limit)));
+        let pools =
+            [Some(600), None].map(|limit| Arc::new(QueryPool::new([process.clone()], limit)));
         let [first, second] = pools.each_ref().map(|pool| reservation(pool, false));
 
         first.try_grow(600).unwrap();
@@ -196,7 +204,7 @@ mod tests {
 
     #[test]
     fn an_operator_that_can_spill_leaves_room_for_the_others() {
-        let pool = Arc::new(QueryPool::new(Arc::new(Budget::for_process(800)), None));
+        let pool = Arc::new(QueryPool::new([Arc::new(Budget::for_process(800))], None));
         let [greedy, late, fixed] = [true, true, false].map(|spills| reservation(&pool, spills));
         greedy.try_grow(600).unwrap();
         greedy.try_grow(1).unwrap_err();

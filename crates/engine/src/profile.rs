@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
+use nyala_admission::Placement;
 use nyala_exec::QueryContext;
 use nyala_options::QueryOptions;
 use nyala_physical::PhysicalPlan;
@@ -24,16 +25,23 @@ pub(crate) struct Origin {
     pub sql: String,
     pub options: QueryOptions,
     pub functions: nyala_functions::Context,
+    /// Or why there is none, which matters only to a statement that must be admitted.
+    pub placement: Result<Placement, String>,
 }
 
 impl Origin {
-    pub fn new(sql: &str, options: QueryOptions, functions: nyala_functions::Context) -> Self {
+    pub fn new(
+        sql: &str,
+        options: QueryOptions,
+        functions: nyala_functions::Context,
+        placement: Result<Placement, String>,
+    ) -> Self {
         let kept = &sql[..sql.floor_char_boundary(MAX_KEPT_SQL_BYTES)];
         let sql = match sql.len() - kept.len() {
             0 => kept.to_owned(),
             cut => format!("{kept}... ({cut} more bytes)"),
         };
-        Self { sql, options, functions }
+        Self { sql, options, functions, placement }
     }
 }
 
@@ -42,6 +50,8 @@ pub(crate) struct Record {
     /// Events, and how long after the start each came.
     pub timeline: Vec<(&'static str, Duration)>,
     pub rows_modified: Option<BTreeMap<String, u64>>,
+    /// Lines of the profile, by their labels.
+    pub admission: BTreeMap<&'static str, String>,
     result_rows: usize,
     plan_lines: Vec<String>,
     figures: Figures,
@@ -125,7 +135,7 @@ impl Display for Profile<'_> {
 
 impl Profile<'_> {
     fn write_overview(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Origin { sql, options, functions } = self.origin;
+        let Origin { sql, options, functions, .. } = self.origin;
         let (state, status) = match &self.state {
             QueryState::Running => ("RUNNING", "OK".to_owned()),
             QueryState::Finished => ("FINISHED", "OK".to_owned()),
@@ -150,7 +160,9 @@ impl Profile<'_> {
             ("Memory Limit", &format_bytes(self.pool.limit_bytes() as u64)),
         ];
         writeln!(f, "  Summary:")?;
-        entries.iter().try_for_each(|(label, value)| {
+        let of_admission =
+            self.record.admission.iter().map(|(label, text)| (*label, text as &dyn Display));
+        entries.into_iter().chain(of_admission).try_for_each(|(label, value)| {
             let text = value.to_string();
             writeln!(f, "    {label}: {}", text.lines().format("\n      "))
         })

@@ -48,6 +48,7 @@ struct Status {
     state: QueryState,
     buffer: Buffer,
     is_planned: bool,
+    is_admitted: bool,
     is_committing: bool,
     /// The task is over: no more rows will come, and the profile is final.
     has_ended: bool,
@@ -235,6 +236,15 @@ impl Query {
         self.status.send_modify(|status| status.is_planned = true);
     }
 
+    pub(crate) fn note_admission(&self, label: &'static str, text: impl ToString) {
+        self.record.lock().admission.insert(label, text.to_string());
+    }
+
+    pub(crate) fn announce_admitted(&self) {
+        self.note("Completed admission");
+        self.status.send_modify(|status| status.is_admitted = true);
+    }
+
     /// Waits for [`Self::announce_planned`], or for the end of a statement that never calls it.
     pub(crate) async fn planned(&self) -> Result<()> {
         self.wait_until(|status| status.is_planned || status.has_ended).await;
@@ -242,11 +252,11 @@ impl Query {
         if status.is_planned { Ok(()) } else { status.failure() }
     }
 
-    /// Stops the query once it has run for EXEC_TIME_LIMIT_S, not counting its planning.
+    /// Stops the query once it has run for EXEC_TIME_LIMIT_S, not counting its planning or queueing.
     pub(crate) async fn enforce_time_limit(&self) -> Infallible {
         let seconds = self.options().exec_time_limit_s;
         if seconds > 0 {
-            self.wait_until(|status| status.is_planned).await;
+            self.wait_until(|status| status.is_admitted).await;
             tokio::time::sleep(Duration::from_secs(seconds.into())).await;
             self.stop(Error::Execution(format!(
                 "Query {} expired due to execution time limit of {seconds}s (EXEC_TIME_LIMIT_S)",

@@ -1,8 +1,10 @@
 //! One client's current database and options, and the way in for its statements.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
+use nyala_admission::User;
 use nyala_options::QueryOptions;
 use parking_lot::Mutex;
 
@@ -14,8 +16,23 @@ pub struct Session {
     pub(crate) engine: Arc<Engine>,
     id: QueryId,
     user: String,
+    /// Looked up when first needed.
+    account: OnceLock<User>,
     database: Mutex<String>,
-    options: Mutex<QueryOptions>,
+    options: Mutex<Options>,
+}
+
+#[derive(Clone)]
+struct Options {
+    values: QueryOptions,
+    /// The names, in capitals, of those that the client has set. A pool's defaults leave them alone.
+    chosen: HashSet<String>,
+}
+
+impl Options {
+    fn defaults_of(engine: &Engine) -> Self {
+        Self { values: engine.default_options.clone(), chosen: HashSet::new() }
+    }
 }
 
 impl Session {
@@ -24,7 +41,8 @@ impl Session {
             id: QueryId::random(),
             user: user.to_owned(),
             database: Mutex::new(nyala_catalog::DEFAULT_DATABASE.to_owned()),
-            options: Mutex::new(engine.default_options.clone()),
+            account: OnceLock::new(),
+            options: Mutex::new(Options::defaults_of(&engine)),
             engine,
         }
     }
@@ -34,7 +52,7 @@ impl Session {
     }
 
     pub fn options(&self) -> QueryOptions {
-        self.options.lock().clone()
+        self.options.lock().values.clone()
     }
 
     /// An empty value restores the server's default.
@@ -43,14 +61,18 @@ impl Session {
     }
 
     pub(crate) fn reset_options(&self) {
-        *self.options.lock() = self.engine.default_options.clone();
+        *self.options.lock() = Options::defaults_of(&self.engine);
     }
 
-    fn apply_option(&self, options: &mut QueryOptions, name: &str, value: &str) -> Result<()> {
-        match value {
-            "" => Ok(options.reset(name, &self.engine.default_options)?),
-            _ => Ok(options.set(name, value)?),
+    fn apply_option(&self, options: &mut Options, name: &str, value: &str) -> Result<()> {
+        if value.is_empty() {
+            options.values.reset(name, &self.engine.default_options)?;
+            options.chosen.remove(&name.to_uppercase());
+        } else {
+            options.values.set(name, value)?;
+            options.chosen.insert(name.to_uppercase());
         }
+        Ok(())
     }
 
     pub async fn use_database(&self, name: &str) -> Result<()> {
@@ -75,11 +97,11 @@ impl Session {
         sql: &str,
         overlay: &[(String, String)],
     ) -> Result<Arc<Query>> {
-        let mut options = self.options();
+        let mut options = self.options.lock().clone();
         for (name, value) in overlay {
             self.apply_option(&mut options, name, value)?;
         }
-        let query = Arc::new(self.new_query(sql, options));
+        let query = Arc::new(self.new_query(sql, options.values, &options.chosen));
         let work = statement::run(Arc::clone(self), Arc::clone(&query), sql.to_owned());
         self.engine.launch(Arc::clone(&query), work.boxed())?;
 
@@ -89,7 +111,15 @@ impl Session {
         Ok(Arc::clone(&query))
     }
 
-    pub(crate) fn new_query(&self, sql: &str, options: QueryOptions) -> Query {
+    pub(crate) fn new_query(
+        &self,
+        sql: &str,
+        mut options: QueryOptions,
+        chosen: &HashSet<String>,
+    ) -> Query {
+        let admission = &self.engine.admission;
+        let account = self.account.get_or_init(|| admission.account_of(&self.user));
+        let (placement, of_pool) = admission.place(account, &mut options, chosen);
         let functions = nyala_functions::Context {
             start_micros: chrono::Utc::now().timestamp_micros(),
             pretended_now: options.now_string.map(|time| time.and_utc().timestamp_micros()),
@@ -110,8 +140,11 @@ impl Session {
             session_id: self.id.to_string(),
             ..Default::default()
         };
-        let pool = QueryPool::new(Arc::clone(&self.engine.memory), options.mem_limit);
-        Query::new(Origin::new(sql, options, functions), pool)
+        let pool = QueryPool::new(
+            of_pool.budget.into_iter().chain([Arc::clone(&self.engine.memory)]),
+            of_pool.query_limit,
+        );
+        Query::new(Origin::new(sql, options, functions, placement), pool)
     }
 }
 

@@ -24,7 +24,6 @@ use crate::{Engine, Error, Query, Result, Session, compute_stats, definition, pl
 /// Unless BATCH_SIZE says otherwise.
 const BATCH_ROWS: usize = 8192;
 
-
 /// What every kind of statement is given.
 pub(crate) struct StatementContext {
     pub engine: Arc<Engine>,
@@ -120,8 +119,10 @@ async fn run_parsed(
 
 async fn stream_rows(cx: &StatementContext, query: &Query, plan: PhysicalPlan) -> Result<()> {
     query.watch_plan(&plan, &cx.query);
+    let demand = plan.demand();
     query.set_fields(plan.fields);
     query.announce_planned();
+    let _slot = cx.engine.admission.admit(query, demand).await?;
     let mut batches = make_cooperative(execute_stream(plan.exec, Arc::clone(&cx.task))?);
     let mut sender = ResultSender::new(cx, query);
     while let Some(batch) = batches.try_next().await? {

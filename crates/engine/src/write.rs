@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion_physical_plan::coop::make_cooperative;
 use datafusion_physical_plan::execute_stream_partitioned;
 use itertools::Itertools;
-use nyala_physical::PhysicalPlan;
+use nyala_physical::{Demand, PhysicalPlan};
 use nyala_storage::{WriteMode, WriteTarget};
 use nyala_syntax::ast;
 use nyala_syntax::statement::CreateTable;
@@ -16,6 +16,9 @@ use tokio::task::block_in_place;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 use crate::{Error, Query, Result, definition, planning};
+
+/// What a writer holds of a file before it goes to disk.
+const WRITER_BYTES: u64 = 32 << 20;
 
 /// Several inserts all read the tables as they were before any of them.
 pub(crate) async fn insert(
@@ -67,6 +70,14 @@ async fn write(
     query: &Query,
     writes: Vec<(PhysicalPlan, WriteTarget)>,
 ) -> Result<u64> {
+    // The plans run one after another.
+    let demand = writes
+        .iter()
+        .map(|(plan, _)| plan.demand())
+        .max_by_key(|demand| demand.bytes)
+        .unwrap_or_default();
+    let demand = Demand { bytes: demand.bytes.saturating_add(WRITER_BYTES), ..demand };
+    let _slot = cx.engine.admission.admit(query, demand).await?;
     let mut staged = Vec::with_capacity(writes.len());
     for (plan, target) in writes {
         // Runtime filters and shared results are numbered within one plan.

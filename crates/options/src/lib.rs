@@ -118,6 +118,20 @@ fn unquoted(value: &str) -> &str {
         .unwrap_or(value)
 }
 
+/// The names and values of `a=b,c=d`. Double quotes protect a comma in a value.
+pub fn settings_in(list: &str) -> impl Iterator<Item = Result<(&str, &str), Error>> {
+    let mut in_quotes = false;
+    let settings = list.split(move |character| {
+        in_quotes ^= character == '"';
+        character == ',' && !in_quotes
+    });
+    settings.map(str::trim).filter(|setting| !setting.is_empty()).map(|setting| {
+        let (name, value) =
+            setting.split_once('=').ok_or_else(|| Error::Setting(setting.to_owned()))?;
+        Ok((name.trim(), value))
+    })
+}
+
 impl QueryOptions {
     pub fn is_known(name: &str) -> bool {
         Known::find(name).is_some()
@@ -149,18 +163,12 @@ impl QueryOptions {
         Ok(())
     }
 
-    /// Applies `a=b,c=d`, all or nothing. Double quotes protect a comma in a value.
+    /// Applies `a=b,c=d`, all or nothing.
     pub fn apply_list(&mut self, list: &str) -> Result<(), Error> {
         let mut changed = self.clone();
-        let mut in_quotes = false;
-        let settings = list.split(|character| {
-            in_quotes ^= character == '"';
-            character == ',' && !in_quotes
-        });
-        for setting in settings.map(str::trim).filter(|setting| !setting.is_empty()) {
-            let (name, value) =
-                setting.split_once('=').ok_or_else(|| Error::Setting(setting.to_owned()))?;
-            changed.set(name.trim(), value)?;
+        for setting in settings_in(list) {
+            let (name, value) = setting?;
+            changed.set(name, value)?;
         }
         *self = changed;
         Ok(())

@@ -102,6 +102,8 @@ options! {
     PARQUET_READ_PAGE_INDEX(Advanced) parquet_read_page_index: bool = true, values::boolean;
     /// Seconds without a call about a query after which the server cancels it. 0 is never.
     QUERY_TIMEOUT_S(Regular) query_timeout_s: u32 = 0, values::integer::<_, { u32::MAX }>;
+    /// The resource pool to run in. Empty leaves the choice to the placement rules.
+    REQUEST_POOL(Regular) request_pool: String = String::new(), |text: &str| Ok::<_, String>(text.to_owned());
     /// Whether joins pass filters on their keys down to scans: OFF, LOCAL or GLOBAL.
     RUNTIME_FILTER_MODE(Regular) runtime_filter_mode: RuntimeFilterMode = RuntimeFilterMode::Global, values::runtime_filter_mode;
     /// Disk space that one query may spill to, such as `50g`. 0 forbids spilling, and -1 is no limit.

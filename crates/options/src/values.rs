@@ -172,7 +172,7 @@ macro_rules! show_as_displayed {
         }
     )*};
 }
-show_as_displayed!(u8, u32, u64, usize, Tz);
+show_as_displayed!(u8, u32, u64, usize, String, Tz);
 
 impl Show for bool {
     fn show(&self) -> String {

@@ -5,6 +5,7 @@
 //! are read further up are carried.
 
 mod aggregate;
+mod demand;
 mod exchange;
 mod join;
 mod nested;
@@ -29,6 +30,7 @@ use nyala_plan::{ColumnSet, Columns, Operator, Plan, QueryPlan, Scan, SortKey};
 use nyala_storage::{Snapshot, Storage};
 use nyala_types::Value;
 
+pub use demand::Demand;
 pub use node::{PhysicalPlan, PlanNode};
 
 /// What a plan runs with.
@@ -174,6 +176,8 @@ impl<'a> Lowering<'a> {
         }?;
         self.reader_copies_strings = reader_copies_strings;
         step.node.estimated_rows = plan.estimated_rows;
+        step.node.estimated_row_bytes = demand::row_bytes(&step.columns);
+        step.node.estimated_bytes = demand::held_bytes(&plan.operator, &step);
         Ok(step)
     }
 
@@ -197,6 +201,8 @@ impl<'a> Lowering<'a> {
             detail: String::new(),
             lines: Vec::new(),
             estimated_rows: inputs.first().map_or(0.0, |input| input.estimated_rows),
+            estimated_row_bytes: demand::row_bytes(&columns),
+            estimated_bytes: 0.0,
             operators: vec![Arc::clone(&exec)],
             children: inputs,
         };

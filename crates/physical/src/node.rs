@@ -23,6 +23,9 @@ pub struct PlanNode {
     pub detail: String,
     pub lines: Vec<String>,
     pub estimated_rows: f64,
+    pub estimated_row_bytes: f64,
+    /// What the step holds at most, if it does not spill.
+    pub estimated_bytes: f64,
     /// The operators whose metrics are this step's; the last one gives its rows.
     pub operators: Vec<Arc<dyn ExecutionPlan>>,
     /// The first streams into this step; a join's second is its build side.

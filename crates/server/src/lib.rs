@@ -63,6 +63,7 @@ impl Server {
 
     /// Serves until `stop` is cancelled, then closes every connection, session and operation.
     pub async fn run(self, stop: CancellationToken) -> Result<()> {
+        let web = web::serve(Arc::clone(&self.engine), self.web_listener, &stop);
         let hs2 = async {
             hs2::serve(
                 self.engine,
@@ -73,7 +74,7 @@ impl Server {
             .await;
             Ok(())
         };
-        tokio::try_join!(hs2, web::serve(self.web_listener, &stop)).map(drop).map_err(Error::Web)
+        tokio::try_join!(hs2, web).map(drop).map_err(Error::Web)
     }
 }
 

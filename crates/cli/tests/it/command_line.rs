@@ -153,12 +153,11 @@ fn the_command_line_overrides_the_environment_which_overrides_the_flag_file() {
 fn flags_that_are_wrong_or_unsupported_are_refused_with_the_reason() {
     let folder = Folder::new();
     folder.write("typo", "-mem_limit=1g\n-mem_limt=2g\n");
-    folder.write("pools", "-llama_site_path=llama-site.xml\n");
+    folder.write("pools", "-admission_order=lifo\n");
     let refusals = [
         ("--role=executor", "clusters are not supported yet"),
         ("--executor-group=large", "clusters are not supported yet"),
-        ("-fair_scheduler_allocation_path=f.xml", "resource pools are not supported yet"),
-        ("--flagfile=pools", "resource pools are not supported yet"),
+        ("--flagfile=pools", "expected lanes or fifo"),
         ("--hive-metastore=thrift://127.0.0.1:1", "Hive Metastores are not supported yet"),
         ("--flagfile=typo", "line 2: 'nyala serve' takes no flag '-mem_limt'"),
         ("--mem-limit=lots", "expected a size"),

@@ -1,5 +1,6 @@
 //! The one integration-test binary, since each links the whole engine.
 
+mod admission;
 mod command_line;
 mod crash;
 mod definitions;

@@ -33,6 +33,9 @@ struct PartitionFindings {
     has_new_sketches: bool,
 }
 
+/// For a scan of every column, with a sketch and a sample of each.
+const MEASURING_BYTES: u64 = 32 << 20;
+
 pub(crate) async fn run(
     cx: &StatementContext,
     query: &Query,
@@ -53,6 +56,10 @@ pub(crate) async fn run(
     };
     query.set_fields(Rows::summary_fields());
     query.announce_planned();
+    // A few bytes of a file are about as much work as a row of a query.
+    let demand =
+        nyala_physical::Demand { bytes: MEASURING_BYTES, rows: total_bytes(&snapshot) / 8 };
+    let _slot = cx.engine.admission.admit(query, demand).await?;
 
     let measurer = Measurer { cx, query, table, columns: &columns };
     let findings = if request.incremental && table.partition_key_count > 0 {

@@ -18,7 +18,11 @@ fn launch<F>(engine: &Arc<Engine>, work: impl FnOnce(Arc<Query>) -> F) -> Arc<Qu
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let query = Arc::new(engine.session("tester").new_query("", QueryOptions::default()));
+    let query = Arc::new(engine.session("tester").new_query(
+        "",
+        QueryOptions::default(),
+        &Default::default(),
+    ));
     engine.launch(Arc::clone(&query), work(Arc::clone(&query)).boxed()).unwrap();
     query
 }

@@ -86,7 +86,8 @@ impl ExecutionPlan for SortExec {
         };
         let spills = SpillMetrics::new(&self.metrics, partition);
         let runs = Runs::new(Arc::clone(&task), spills, sorter.time.clone());
-        let sorted = stream::once(sorter.sort(self.input.execute(partition, task)?, runs)).try_flatten();
+        let sorted =
+            stream::once(sorter.sort(self.input.execute(partition, task)?, runs)).try_flatten();
         Ok(make_cooperative(output_stream(self.schema(), metrics, sorted.boxed())))
     }
 }
@@ -106,7 +107,11 @@ struct Sorter {
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 impl Sorter {
-    async fn sort(mut self, mut input: SendableRecordBatchStream, mut runs: Runs) -> Result<Batches> {
+    async fn sort(
+        mut self,
+        mut input: SendableRecordBatchStream,
+        mut runs: Runs,
+    ) -> Result<Batches> {
         let mut rows = 0;
         while let Some(batch) = input.try_next().await? {
             let batch = compact_batch(batch)?;

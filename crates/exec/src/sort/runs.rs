@@ -7,9 +7,13 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::Result;
 use datafusion_execution::TaskContext;
-use datafusion_execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation, UnboundedMemoryPool};
+use datafusion_execution::memory_pool::{
+    MemoryConsumer, MemoryPool, MemoryReservation, UnboundedMemoryPool,
+};
 use datafusion_physical_expr::LexOrdering;
-use datafusion_physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, SpillMetrics, Time};
+use datafusion_physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, SpillMetrics, Time,
+};
 use datafusion_physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -58,7 +62,13 @@ impl Runs {
     }
 
     /// `memory` holds nothing yet, and `streams` sorts share the query's.
-    pub async fn merge(mut self, schema: &SchemaRef, ordering: &LexOrdering, memory: MemoryReservation, streams: usize) -> Result<Batches> {
+    pub async fn merge(
+        mut self,
+        schema: &SchemaRef,
+        ordering: &LexOrdering,
+        memory: MemoryReservation,
+        streams: usize,
+    ) -> Result<Batches> {
         let largest = self.runs.iter().flatten().map(Piece::size_bytes).max().unwrap_or(0);
         let mut width = self.runs.len();
         while width > 2 && !try_hold(&memory, width * largest * PIECES_HELD, streams, &self.task) {
@@ -67,14 +77,24 @@ impl Runs {
         while self.runs.len() > width {
             // A new file for each merge, so that the disk is given back as they are read.
             self.spiller = Spiller::new(self.task.runtime_env(), self.spills.clone());
-            let merged = self.merge_first(width.min(self.runs.len() - width + 1), schema, ordering)?;
+            let merged =
+                self.merge_first(width.min(self.runs.len() - width + 1), schema, ordering)?;
             self.add(merged).await?;
         }
         let merged = self.merge_first(self.runs.len(), schema, ordering)?;
-        Ok(merged.inspect(move |_| { let _held_until_the_end = &memory; }).boxed())
+        Ok(merged
+            .inspect(move |_| {
+                let _held_until_the_end = &memory;
+            })
+            .boxed())
     }
 
-    fn merge_first(&mut self, count: usize, schema: &SchemaRef, ordering: &LexOrdering) -> Result<Batches> {
+    fn merge_first(
+        &mut self,
+        count: usize,
+        schema: &SchemaRef,
+        ordering: &LexOrdering,
+    ) -> Result<Batches> {
         let streams = self.runs.drain(..count).map(|run| {
             let batches = stream::iter(run).map(|piece| piece.load());
             Box::pin(RecordBatchStreamAdapter::new(Arc::clone(schema), batches)) as _
@@ -91,7 +111,9 @@ impl Runs {
         let (mut merged, time) = (merged.build()?, self.time.clone());
         let timed = stream::poll_fn(move |cx| {
             let _timer = time.timer();
-            merged.poll_next_unpin(cx).map(|next| next.map(|batch: Result<RecordBatch>| compact_batch(batch?)))
+            merged
+                .poll_next_unpin(cx)
+                .map(|next| next.map(|batch: Result<RecordBatch>| compact_batch(batch?)))
         });
         Ok(timed.boxed())
     }

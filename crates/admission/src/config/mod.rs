@@ -1,0 +1,156 @@
+//! The pools that `fair-scheduler.xml` and `llama-site.xml` describe.
+
+mod allocations;
+mod placement;
+mod site;
+#[cfg(test)]
+mod tests;
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use roxmltree::{Document, Node};
+
+use self::allocations::Allocations;
+use self::site::Site;
+use crate::Limits;
+
+/// The only pool of a server that has no allocation file.
+const DEFAULT_POOL: &str = "default-pool";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConfigError {
+    #[error("{0}")]
+    Allocations(String),
+    #[error("{0}")]
+    Site(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct User {
+    pub name: String,
+    /// The primary one first.
+    pub groups: Vec<String>,
+}
+
+/// A user's place in a pool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub pool: String,
+    pub user: String,
+    /// How many queries the user may have running or queued in the pool.
+    pub(crate) pool_quota: Option<u64>,
+    /// And in all pools together.
+    pub(crate) total_quota: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub struct Pools {
+    allocations: Option<Allocations>,
+    site: Site,
+}
+
+impl Pools {
+    pub fn parse(allocations: Option<&str>, site: Option<&str>) -> Result<Self, ConfigError> {
+        Ok(Self {
+            allocations: allocations
+                .map(Allocations::parse)
+                .transpose()
+                .map_err(ConfigError::Allocations)?,
+            site: site.map(Site::parse).transpose().map_err(ConfigError::Site)?.unwrap_or_default(),
+        })
+    }
+
+    /// Those that the allocation file declares, and that hold no other.
+    pub fn names(&self) -> Vec<&str> {
+        self.allocations.as_ref().map_or(vec![DEFAULT_POOL], |file| file.leaves().collect())
+    }
+
+    /// `requested` is REQUEST_POOL, and may be empty. The error is why the user has no pool.
+    pub fn place(&self, user: &User, requested: &str) -> Result<Placement, String> {
+        let Some(allocations) = &self.allocations else {
+            let (pool, user) = (DEFAULT_POOL.to_owned(), user.name.clone());
+            return Ok(Placement { pool, user, pool_quota: None, total_quota: None });
+        };
+        let name = &user.name;
+        let pool = placement::place(allocations, user, requested).ok_or_else(|| {
+            format!(
+                "No mapping found for request from user '{name}' with requested pool '{requested}'"
+            )
+        })?;
+        if !allocations.admits(&pool, user) {
+            return Err(format!(
+                "Request from user '{name}' with requested pool '{requested}' denied access to assigned pool '{pool}'"
+            ));
+        }
+        let [pool_quota, total_quota] =
+            [&*pool, allocations::ROOT].map(|queue| allocations.quota(queue, user));
+        Ok(Placement { pool, user: name.clone(), pool_quota, total_quota })
+    }
+
+    pub fn limits(&self, pool: &str, executors: u64) -> Limits {
+        let number = |key| self.site.number(key, pool);
+        // A negative limit is none.
+        let limit = |key| number(key).filter(|limit| *limit >= 0.0).map(|limit| limit as u64);
+        let positive = |key| limit(key).filter(|limit| *limit > 0);
+        let scaled = |key| {
+            number(key)
+                .filter(|each| *each > 0.0)
+                .map(|each| (each * executors as f64).ceil() as u64)
+        };
+        let of_cluster = self.allocations.as_ref().and_then(|file| file.max_bytes(pool));
+        Limits {
+            max_running: scaled(site::RUNNING_MULTIPLE).or(limit(site::RUNNING)),
+            max_queued: scaled(site::QUEUED_MULTIPLE)
+                .or(number(site::QUEUED).map(|count| count as u64))
+                .unwrap_or(200),
+            max_bytes: scaled(site::MEMORY_MULTIPLE).or(of_cluster).map(|bytes| bytes / executors),
+            queue_timeout: Duration::from_millis(
+                number(site::QUEUE_TIMEOUT).map_or(60_000, |millis| millis as u64),
+            ),
+            min_query_bytes: positive(site::MIN_QUERY_MEMORY).unwrap_or(0),
+            max_query_bytes: positive(site::MAX_QUERY_MEMORY),
+            clamps_mem_limit: self
+                .site
+                .text(site::CLAMP, pool)
+                .is_none_or(|text| text.eq_ignore_ascii_case("true")),
+            max_mt_dop: limit(site::MAX_MT_DOP).map(|threads| threads as usize),
+            default_options: self
+                .site
+                .text(site::DEFAULT_OPTIONS, pool)
+                .unwrap_or_default()
+                .to_owned(),
+        }
+    }
+}
+
+fn parse_document<'a>(xml: &'a str, root: &str) -> Result<Document<'a>, String> {
+    let document = Document::parse(xml).map_err(|error| error.to_string())?;
+    match document.root_element().tag_name().name() {
+        found if found == root => Ok(document),
+        found => Err(format!("expected the element <{root}>, but found <{found}>")),
+    }
+}
+
+fn children<'a, 'x>(
+    parent: Node<'a, 'x>,
+    name: &'static str,
+) -> impl Iterator<Item = Node<'a, 'x>> {
+    parent.children().filter(move |child| child.has_tag_name(name))
+}
+
+/// All of it, though a comment may divide it.
+fn text_of(element: Node) -> String {
+    element.children().filter(Node::is_text).filter_map(|child| child.text()).collect()
+}
+
+fn problem(at: Node, message: impl std::fmt::Display) -> String {
+    format!("line {}: {message}", at.document().text_pos_at(at.range().start).row)
+}
+
+fn number_in<T: FromStr>(element: Node) -> Result<T, String> {
+    let text = text_of(element);
+    text.trim()
+        .parse()
+        .map_err(|_| problem(element, format!("expected a number, but found '{}'", text.trim())))
+}
