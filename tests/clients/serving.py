@@ -81,10 +81,14 @@ class Server:
             time.sleep(0.02)
 
     def get_status(self, path: str) -> int:
+        return self.get(path)[0]
+
+    def get(self, path: str) -> tuple[int, bytes]:
         web = http.client.HTTPConnection(HOST, WEB_PORT + self.offset, PATIENCE_SECONDS)
         try:
             web.request("GET", path)
-            return web.getresponse().status
+            response = web.getresponse()
+            return response.status, response.read()
         finally:
             web.close()
 

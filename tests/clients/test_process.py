@@ -1,5 +1,6 @@
 """The server as a process: its ports, bad input on them, and stopping."""
 
+import json
 import signal
 import socket
 import struct
@@ -52,6 +53,12 @@ def test_a_request_that_lacks_a_field_gets_an_error(server):
 def test_the_web_port_answers_health_checks(server):
     assert server.get_status("/healthz") == 200
     assert server.get_status("/nothing") == 404
+
+
+def test_the_web_port_lists_the_resource_pools(server):
+    status, body = server.get("/admission?json")
+    assert status == 200
+    assert [pool["name"] for pool in json.loads(body)["resource_pools"]] == ["default-pool"]
 
 
 def test_a_port_that_cannot_be_used_is_a_clear_error(server, tmp_path):
