@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import argparse
 import time
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
@@ -25,7 +26,7 @@ def planning_seconds(engine: engines.Engine, sql: str) -> float:
 
 def wide_joins(table: str, key: str, other: str) -> dict[str, str]:
     """Joins of 20 tables, in the shapes that give a planner the fewest and the most choices."""
-    partners = {
+    partners: dict[str, Callable[[int], str]] = {
         "chain": lambda at: f"t{at}.{key} = t{at - 1}.{other}",
         "star": lambda at: f"t{at}.{key} = t0.{other} + {at}",
         "clique": lambda at: f"t{at}.{key} = t0.{key}",

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, RecordBatch, UInt32Array, make_array,
+};
+use arrow::compute::take;
 use datafusion_common::Result;
 use datafusion_execution::TaskContext;
 use datafusion_execution::memory_pool::{MemoryLimit, MemoryReservation};
@@ -15,11 +18,36 @@ const SMALL_BUFFER_BYTES: usize = 32 << 10;
 
 /// Copies strings out of buffers that hold mostly other strings, as they do after a filter.
 pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
-    let is_sparse = |strings: &&BinaryViewArray| {
+    copy_strings(array, &|strings| {
         let held = buffer_bytes(strings);
         held > SMALL_BUFFER_BYTES && held > 2 * strings.total_buffer_bytes_used()
+    })
+}
+
+/// The array with no bytes of other rows in it, which a file would take too.
+pub(crate) fn unshared(array: &ArrayRef) -> Result<ArrayRef> {
+    // A slice of a collection still has the items of all the rows.
+    let own = match array.data_type().is_nested() {
+        true => take(array, &UInt32Array::from_iter_values(0..array.len() as u32), None)?,
+        false => Arc::clone(array),
     };
-    match array.as_binary_view_opt().filter(is_sparse) {
+    Ok(copy_strings(own, &|_| true))
+}
+
+/// At any depth.
+fn copy_strings(array: ArrayRef, is_chosen: &dyn Fn(&BinaryViewArray) -> bool) -> ArrayRef {
+    if array.data_type().is_nested() {
+        let data = array.to_data();
+        let children = data
+            .child_data()
+            .iter()
+            .map(|child| copy_strings(make_array(child.clone()), is_chosen).to_data());
+        let children = children.collect();
+        return make_array(
+            data.into_builder().child_data(children).build().expect("the children keep their rows"),
+        );
+    }
+    match array.as_binary_view_opt().filter(|strings| is_chosen(strings)) {
         Some(strings) => Arc::new(strings.gc()),
         None => array,
     }
@@ -69,8 +97,19 @@ pub(crate) fn size_bytes(array: &dyn Array) -> Result<usize> {
             let used = 2 * strings.total_buffer_bytes_used();
             size_of_val(strings.views().as_ref()) + buffer_bytes(strings).min(used)
         }
-        None => array.to_data().get_slice_memory_size()?,
+        None => {
+            let data = array.to_data();
+            data.get_slice_memory_size()? + inner_string_bytes(&data)
+        }
     })
+}
+
+fn inner_string_bytes(data: &ArrayData) -> usize {
+    let of_child = |child: &ArrayData| match make_array(child.clone()).as_binary_view_opt() {
+        Some(strings) => buffer_bytes(strings).min(strings.total_buffer_bytes_used()),
+        None => inner_string_bytes(child),
+    };
+    data.child_data().iter().map(of_child).sum()
 }
 
 fn buffer_bytes(strings: &BinaryViewArray) -> usize {
@@ -79,7 +118,20 @@ fn buffer_bytes(strings: &BinaryViewArray) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use arrow::array::{BinaryViewBuilder, ListBuilder};
+
     use super::*;
+
+    #[test]
+    fn a_slice_of_collections_is_written_with_only_its_own_strings() {
+        let mut lists = ListBuilder::new(BinaryViewBuilder::new());
+        (0..10_000).for_each(|n| lists.append_value([Some(format!("{n:020}")), None]));
+        let slice: ArrayRef = Arc::new(lists.finish().slice(5, 2));
+        let own = unshared(&slice).unwrap();
+        assert_eq!(&own, &slice);
+        assert_eq!(buffer_bytes(own.as_list::<i32>().values().as_binary_view()), 40);
+        assert!((104..200).contains(&size_bytes(&own).unwrap()));
+    }
 
     #[test]
     fn a_few_strings_do_not_pin_the_rest() {

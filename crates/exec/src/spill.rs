@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
@@ -14,7 +14,7 @@ use datafusion_execution::spill_file::{SpillFile, SpillWriter};
 use datafusion_physical_plan::metrics::SpillMetrics;
 
 use crate::operator::new_batch;
-use crate::retention::batch_bytes;
+use crate::retention::{batch_bytes, unshared};
 
 /// A batch in memory or on disk.
 #[derive(Clone)]
@@ -84,13 +84,9 @@ impl Spiller {
                 self.open.insert((Arc::clone(&file), file.open_writer()?))
             }
         };
-        // A string column would be written with all the buffers that it shares.
-        let columns = batch.columns().iter().map(|column| match column.as_binary_view_opt() {
-            Some(strings) => Arc::new(strings.gc()) as ArrayRef,
-            None => Arc::clone(column),
-        });
+        let columns = batch.columns().iter().map(unshared).collect::<Result<_>>()?;
         let rows = batch.num_rows();
-        let batch = new_batch(batch.schema_ref(), columns.collect(), rows)?;
+        let batch = new_batch(batch.schema_ref(), columns, rows)?;
         let options =
             IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME))?;
         let mut encoder =

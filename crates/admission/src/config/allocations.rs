@@ -9,7 +9,6 @@ use super::{User, children, number_in, parse_document, problem, text_of};
 
 pub(super) const ROOT: &str = "root";
 const EVERYONE: &str = "*";
-const MAX_DEPTH: usize = 32;
 
 #[derive(Debug)]
 pub(super) struct Allocations {
@@ -51,9 +50,6 @@ impl Allocations {
     }
 
     fn add(&mut self, element: Node, name: String) -> Result<(), String> {
-        if name.matches('.').count() > MAX_DEPTH {
-            return Err(problem(element, format!("queues nest more than {MAX_DEPTH} deep")));
-        }
         for child in queues_in(element) {
             self.add(child, full_name(&name, child)?)?;
         }

@@ -9,7 +9,7 @@ mod tests;
 use std::str::FromStr;
 use std::time::Duration;
 
-use roxmltree::{Document, Node};
+use roxmltree::{Document, Node, ParsingOptions};
 
 use self::allocations::Allocations;
 use self::site::Site;
@@ -17,6 +17,7 @@ use crate::Limits;
 
 /// The only pool of a server that has no allocation file.
 const DEFAULT_POOL: &str = "default-pool";
+const MAX_ELEMENT_DEPTH: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConfigError {
@@ -125,11 +126,28 @@ impl Pools {
 }
 
 fn parse_document<'a>(xml: &'a str, root: &str) -> Result<Document<'a>, String> {
-    let document = Document::parse(xml).map_err(|error| error.to_string())?;
+    if nests_too_deep(xml) {
+        return Err(format!("elements nest more than {MAX_ELEMENT_DEPTH} deep"));
+    }
+    let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
+    let document = Document::parse_with_options(xml, options).map_err(|error| error.to_string())?;
     match document.root_element().tag_name().name() {
         found if found == root => Ok(document),
         found => Err(format!("expected the element <{root}>, but found <{found}>")),
     }
+}
+
+/// The parser recurses, and would overflow the stack. Tags within comments count too.
+fn nests_too_deep(xml: &str) -> bool {
+    let mut depth = 0_usize;
+    xml.split('<').skip(1).any(|tag| {
+        if tag.starts_with('/') {
+            depth = depth.saturating_sub(1);
+        } else if !tag.starts_with(['!', '?']) && !tag.contains("/>") {
+            depth += 1;
+        }
+        depth > MAX_ELEMENT_DEPTH
+    })
 }
 
 fn children<'a, 'x>(

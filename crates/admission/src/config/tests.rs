@@ -45,7 +45,7 @@ fn the_first_rule_that_gives_a_pool_decides() {
     assert_eq!(pool(user("cy", &["teams"]), "").unwrap(), "root.teams");
     assert!(pool(user("ada", &["x"]), "").unwrap_err().starts_with("No mapping found"));
 
-    let bare = Pools::parse(Some("\u{feff}<allocations/>"), None).unwrap();
+    let bare = Pools::parse(Some("\u{feff}<!DOCTYPE allocations><allocations/>"), None).unwrap();
     assert_eq!(bare.place(&user("ada", &[]), "").unwrap().pool, "root.ada");
     assert_eq!(bare.place(&user("ada", &[]), "new").unwrap().pool, "root.new");
 }
@@ -102,6 +102,7 @@ fn a_mistake_is_named_with_its_line() {
             r#"<queuePlacementPolicy><rule name="x"/></queuePlacementPolicy>"#,
             "line 2: 'x' is not a placement rule",
         ),
+        (&"<a>".repeat(100_000), "elements nest more than 64 deep"),
         ("<queue>", "expected 'queue' tag"),
     ] {
         let error =

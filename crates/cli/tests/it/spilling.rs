@@ -109,6 +109,19 @@ fn distinct_rows_and_values_spill() {
 }
 
 #[test]
+fn wide_rows_are_sorted_and_merged_in_small_batches() {
+    let warehouse = with_digits(Warehouse::new());
+    warehouse.rows("SET MEM_LIMIT=60m");
+    warehouse.rows("SET MT_DOP=2");
+    let half =
+        format!("SELECT concat(cast(n AS STRING), repeat('x', 1000)) AS w FROM {}", numbers(4));
+    let rows = [&*half; 6].join(" UNION ALL ");
+    let query = warehouse.start(&format!("SELECT w FROM ({rows}) u ORDER BY w")).unwrap();
+    let sorted = warehouse.fetch(&query).unwrap();
+    assert!(sorted.len() == 60_000 && sorted.is_sorted() && has_spilled(&query));
+}
+
+#[test]
 fn analytic_functions_spill() {
     let queries = [
         "n - avg(n) OVER ()",

@@ -36,6 +36,7 @@ use crate::shared_work::flatten;
 const ORDER_BYTES: usize = 32;
 /// More rows are sorted on another thread, so that their query can be cancelled meanwhile.
 const MAX_INLINE_ROWS: usize = 100_000;
+const MAX_BATCH_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct SortExec {
@@ -104,6 +105,12 @@ struct Sorter {
     task: Arc<TaskContext>,
 }
 
+/// Fewer if they are wide, since a merge holds batches of every stream and cannot spill.
+fn batch_rows(task: &TaskContext, rows: usize, bytes: usize) -> usize {
+    let row_bytes = bytes.div_ceil(rows.max(1)).max(1);
+    (MAX_BATCH_BYTES / row_bytes).clamp(1, task.session_config().batch_size())
+}
+
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 impl Sorter {
@@ -167,10 +174,11 @@ impl Sorter {
             new_batch(&schema, pieces.into_iter().map(join).collect::<Result<_, _>>()?, rows)?;
         let keys = ordering.iter().map(|key| key.evaluate_to_sort_column(&all));
         let order = UInt32Array::from(order::sorted_rows(&keys.collect::<Result<Vec<_>>>()?, rows));
-        memory.resize(batch_bytes(&all)? + order.get_buffer_memory_size());
+        let bytes = batch_bytes(&all)?;
+        memory.resize(bytes + order.get_buffer_memory_size());
         timer.done();
 
-        let batch_rows = task.session_config().batch_size();
+        let batch_rows = batch_rows(&task, rows, bytes);
         let batches = (0..rows).step_by(batch_rows).map(move |start| {
             let (_timer, _held_until_the_end) = (time.timer(), &memory);
             let rows = order.slice(start, batch_rows.min(rows - start));

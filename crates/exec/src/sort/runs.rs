@@ -19,7 +19,7 @@ use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::coop::consume_budget;
 
-use super::Batches;
+use super::{Batches, batch_rows};
 use crate::operator::slices;
 use crate::retention::{batch_bytes, compact_batch, try_hold};
 use crate::spill::{Piece, Spiller};
@@ -95,6 +95,10 @@ impl Runs {
         schema: &SchemaRef,
         ordering: &LexOrdering,
     ) -> Result<Batches> {
+        let total = |measure: fn(&Piece) -> usize| {
+            self.runs.iter().take(count).flatten().map(measure).sum()
+        };
+        let batch_rows = batch_rows(&self.task, total(Piece::rows), total(Piece::size_bytes));
         let streams = self.runs.drain(..count).map(|run| {
             let batches = stream::iter(run).map(|piece| piece.load());
             Box::pin(RecordBatchStreamAdapter::new(Arc::clone(schema), batches)) as _
@@ -106,7 +110,7 @@ impl Runs {
             .with_schema(Arc::clone(schema))
             .with_expressions(ordering)
             .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
-            .with_batch_size(self.task.session_config().batch_size())
+            .with_batch_size(batch_rows)
             .with_reservation(MemoryConsumer::new("merge").register(&uncounted));
         let (mut merged, time) = (merged.build()?, self.time.clone());
         let timed = stream::poll_fn(move |cx| {
