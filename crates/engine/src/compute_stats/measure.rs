@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use datafusion_physical_plan::collect;
+use datafusion_physical_plan::execute_stream;
+use futures::TryStreamExt;
 use itertools::Itertools;
 use nyala_catalog::{
     Column, ColumnStatistics, ComputedStatistics, PartitionStatistics, SketchedColumn, Table,
@@ -146,13 +147,15 @@ impl Measurer<'_> {
         let Self { cx, query, .. } = *self;
         let plan = block_in_place(|| planning::plan_query(cx, &nyala_syntax::parse_query(sql)?))?;
         query.watch_plan(&plan, &cx.query);
-        let batches = collect(plan.exec, Arc::clone(&cx.task)).await?;
-        let rows = batches.iter().flat_map(|batch| {
+        let (mut batches, mut rows) =
+            (execute_stream(plan.exec, Arc::clone(&cx.task))?, Vec::new());
+        // No batch is kept: a few sampled strings would hold on to all the pages that they lie in.
+        while let Some(batch) = batches.try_next().await? {
             let values =
                 |row| batch.columns().iter().map(move |column| Value::from_array(column, row));
-            (0..batch.num_rows()).map(move |row| values(row).collect())
-        });
-        Ok(rows.collect())
+            rows.extend((0..batch.num_rows()).map(|row| values(row).collect()));
+        }
+        Ok(rows)
     }
 }
 
