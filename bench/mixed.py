@@ -57,21 +57,7 @@ def describe(seconds: list[float], *percents: int) -> str:
 def start_server(
     args: argparse.Namespace, folder: Path, order: str
 ) -> AbstractContextManager[server.Server]:
-    # Without a pool file no query waits, and so the order would make no difference.
-    settings = {"impala.admission-control.pool-queue-timeout-ms": args.queue_timeout * 1000}
-    if args.max_running:
-        settings["llama.am.throttling.maximum.placed.reservations"] = args.max_running
-    properties = "".join(
-        f"<property><name>{name}</name><value>{value}</value></property>"
-        for name, value in settings.items()
-    )
-    pool_file = folder / "llama-site.xml"
-    pool_file.write_text(f"<configuration>{properties}</configuration>")
-    flags = [
-        f"--mem-limit={args.mem_limit}",
-        f"--admission-order={order}",
-        f"--llama-site-path={pool_file}",
-    ]
+    flags = [f"--mem-limit={args.mem_limit}", f"--admission-order={order}"]
     if args.soak:
         flags.append(f"--disconnected-session-timeout={soak.DISCONNECTED_SESSION_TIMEOUT_S}")
     return server.running(args.binary, folder / "data", args.port_offset, args.log, flags)
@@ -176,8 +162,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--orders", nargs="+", choices=["lanes", "fifo"], help="default: both")
     parser.add_argument("--soak", action="store_true", help="look for leaks, with rough clients")
     parser.add_argument("--mem-limit", default="2g", help="the server's")
-    parser.add_argument("--max-running", type=int, help="the pool's limit on running queries")
-    parser.add_argument("--queue-timeout", type=int, default=240, help="the pool's, in seconds")
     parser.add_argument("--port-offset", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--log", type=Path, help="the server's (default: a new temporary file)")

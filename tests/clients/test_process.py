@@ -1,6 +1,7 @@
 """The server as a process: its ports, bad input on them, and stopping."""
 
 import json
+import re
 import signal
 import socket
 import struct
@@ -59,6 +60,20 @@ def test_the_web_port_lists_the_resource_pools(server):
     status, body = server.get("/admission?json")
     assert status == 200
     assert [pool["name"] for pool in json.loads(body)["resource_pools"]] == ["default-pool"]
+
+
+def test_the_web_port_has_the_profile_of_a_query_long_past(server):
+    route = "/query_profile_plain_text?query_id="
+    with server.connect() as connection, connection.cursor() as cursor:
+        cursor.execute("select '<b>first</b>'")
+        cursor.fetchall()
+        query_id = re.search(r"Query \(id=(.*)\)", cursor.get_profile())[1]
+        for _ in range(210):
+            cursor.execute("set mt_dop=1")
+    status, body = server.get(route + query_id)
+    assert status == 200
+    assert b"Sql Statement: select '<b>first</b>'" in body
+    assert [server.get_status(route + other) for other in ("1:2", "nonsense")] == [404, 400]
 
 
 def test_a_port_that_cannot_be_used_is_a_clear_error(server, tmp_path):

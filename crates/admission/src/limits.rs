@@ -5,10 +5,10 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
     pub max_running: Option<u64>,
-    pub max_queued: u64,
+    pub max_queued: Option<u64>,
     /// What the pool's queries may hold together on each executor: its share of the cluster's figure.
     pub max_bytes: Option<u64>,
-    pub queue_timeout: Duration,
+    pub queue_timeout: Option<Duration>,
     pub min_query_bytes: u64,
     pub max_query_bytes: Option<u64>,
     /// Whether the two bounds also apply to a query's own MEM_LIMIT.
@@ -16,6 +16,11 @@ pub struct Limits {
     pub max_mt_dop: Option<usize>,
     /// As `name=value,name=value`.
     pub default_options: String,
+}
+
+/// Estimates leave the rest of a limit to small queries.
+pub(crate) fn for_large_queries(limit_bytes: u64) -> u64 {
+    limit_bytes - limit_bytes / 8
 }
 
 impl Limits {
@@ -33,7 +38,10 @@ impl Limits {
     pub(crate) fn claim(&self, mem_limit: Option<u64>, estimate: u64, node_bytes: u64) -> u64 {
         match mem_limit.and(self.query_limit(mem_limit)) {
             Some(bytes) => bytes,
-            None => self.clamp(estimate.min(node_bytes).min(self.max_bytes.unwrap_or(u64::MAX))),
+            None => {
+                let most = for_large_queries(node_bytes.min(self.max_bytes.unwrap_or(u64::MAX)));
+                self.clamp(estimate.min(most))
+            }
         }
     }
 

@@ -12,6 +12,21 @@ pub struct TableStatistics {
     pub row_count: u64,
     pub file_bytes: u64,
     pub columns: BTreeMap<String, ColumnStatistics>,
+    /// Row groups and splits of text, each of which one stream reads.
+    pub range_count: u64,
+    /// What a stream holds to read each column that Parquet files keep by itself.
+    pub chunk_bytes: BTreeMap<String, u64>,
+    /// And to read any of the others.
+    pub split_bytes: u64,
+}
+
+impl TableStatistics {
+    /// What a scan of these columns has in hand.
+    pub fn reading_bytes<'a>(&self, columns: impl Iterator<Item = &'a str>, streams: usize) -> u64 {
+        let chunks: Vec<_> = columns.map(|name| self.chunk_bytes.get(name)).collect();
+        let others = if chunks.contains(&None) { self.split_bytes } else { 0 };
+        (chunks.into_iter().flatten().sum::<u64>() + others) * self.range_count.min(streams as u64)
+    }
 }
 
 /// What COMPUTE STATS found, or ALTER TABLE set.

@@ -8,18 +8,19 @@ use nyala_admission::{
     Lane, Limits, Order, Placement, PoolReport, Queues, Request, Status, Ticket, User,
 };
 use nyala_options::{QueryOptions, settings_in};
-use nyala_physical::Demand;
+
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use crate::memory::Budget;
+use crate::estimate::Estimate;
+use crate::memory::{Budget, QueryPool};
 use crate::pool_files::{PoolFiles, Watcher};
-use crate::units::format_bytes;
+
 use crate::{Error, Query, Result};
 
 const EXECUTORS: u64 = 1;
-/// A query within both is small.
-const SMALL: Demand = Demand { bytes: 64 << 20, rows: 5_000_000 };
+const MAX_SMALL_BYTES: u64 = 64 << 20;
+const MIN_CLAIM_BYTES: u64 = 2 << 20;
 /// How often a queued query checks its age and the pool files.
 const TICK: Duration = Duration::from_millis(100);
 
@@ -27,10 +28,14 @@ pub(crate) struct Admission {
     state: Mutex<State>,
     released: Notify,
     has_pool_files: bool,
+    max_small_time: Duration,
 }
 
 struct State {
     queues: Queues,
+    /// Of each query in the queues.
+    memory: HashMap<Ticket, Arc<QueryPool>>,
+    changed: Instant,
     watcher: Watcher,
     /// By pool and size, so that a new size starts a new budget.
     budgets: HashMap<(String, u64), Weak<Budget>>,
@@ -49,27 +54,33 @@ pub(crate) struct Slot<'a>(&'a Admission, Ticket);
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().queues.release(self.1, Instant::now());
+        let mut state = self.0.state.lock();
+        state.memory.remove(&self.1).inspect(|memory| memory.set_claim(None));
+        state.change(|queues, now| queues.release(self.1, now));
+        drop(state);
         self.0.released.notify_waiters();
     }
 }
 
 impl Admission {
-    /// With no pool files nothing waits: queries share the memory as they run, and spill.
-    pub fn open(files: PoolFiles, order: Order, process_bytes: u64) -> Result<Self> {
+    pub fn open(
+        files: PoolFiles,
+        order: Order,
+        process_bytes: u64,
+        max_small_time: Duration,
+    ) -> Result<Self> {
         let has_pool_files = files != PoolFiles::default();
         let (watcher, pools) = Watcher::open(files).map_err(Error::Execution)?;
-        let node_bytes = if has_pool_files { process_bytes } else { u64::MAX };
-        let queues = Queues::new(Arc::new(pools), order, EXECUTORS, node_bytes);
-        let state = Mutex::new(State { queues, watcher, budgets: HashMap::new() });
-        Ok(Self { state, released: Notify::new(), has_pool_files })
+        let queues = Queues::new(Arc::new(pools), order, EXECUTORS, process_bytes);
+        let (memory, budgets) = Default::default();
+        let state = Mutex::new(State { queues, memory, changed: Instant::now(), watcher, budgets });
+        Ok(Self { state, released: Notify::new(), has_pool_files, max_small_time })
     }
 
     fn current(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
-        let now = Instant::now();
-        if let Some(pools) = state.watcher.poll(now) {
-            state.queues.reconfigure(Arc::new(pools), now);
+        if let Some(pools) = state.watcher.poll(Instant::now()) {
+            state.change(|queues, now| queues.reconfigure(Arc::new(pools), now));
         }
         state
     }
@@ -111,26 +122,24 @@ impl Admission {
         (placement, Allowance { query_limit: limits.query_limit(options.mem_limit), budget })
     }
 
-    pub async fn admit(&self, query: &Query, demand: Demand) -> Result<Slot<'_>> {
+    pub async fn admit(&self, query: &Query, estimate: Estimate) -> Result<Slot<'_>> {
         let rejected = |reason: String| {
             query.note_admission("Admission result", "Rejected");
             Error::Execution(reason)
         };
         let placement = query.origin.placement.clone().map_err(rejected)?;
         query.note_admission("Request Pool", &placement.pool);
-        query.note_admission("Estimated Per-Host Mem", format_bytes(demand.bytes));
+        query.note_estimate(estimate);
+        query.cpu.expect(estimate.time);
+        let is_small = estimate.bytes <= MAX_SMALL_BYTES && estimate.time <= self.max_small_time;
         let request = Request {
             query_id: query.id().to_string(),
             placement,
             mem_limit: query.options().mem_limit.filter(|_| self.has_pool_files),
-            estimated_bytes: demand.bytes.min(query.pool.limit_bytes() as u64),
-            lane: if demand.bytes <= SMALL.bytes && demand.rows <= SMALL.rows {
-                Lane::Small
-            } else {
-                Lane::Large
-            },
+            estimated_bytes: with_headroom(estimate.bytes).min(query.pool.limit_bytes() as u64),
+            lane: if is_small { Lane::Small } else { Lane::Large },
         };
-        let slot = Slot(self, self.state.lock().queues.submit(request, Instant::now()));
+        let slot = Slot(self, self.current().submit(request, Arc::clone(&query.pool)));
         let mut outcome = "Admitted immediately";
         loop {
             let released = self.released.notified();
@@ -145,7 +154,10 @@ impl Admission {
             query.note_admission("Admission result", "Queued");
             outcome = "Admitted (queued)";
             if tokio::time::timeout(TICK, released).await.is_err() {
-                self.state.lock().queues.advance(Instant::now());
+                let mut state = self.state.lock();
+                if state.changed.elapsed() > TICK / 2 {
+                    state.change(|queues, now| queues.advance(now));
+                }
             }
         }
         query.note_admission("Admission result", outcome);
@@ -156,6 +168,39 @@ impl Admission {
     pub fn report(&self) -> Vec<PoolReport> {
         self.current().queues.report(Instant::now())
     }
+}
+
+impl State {
+    fn submit(&mut self, request: Request, memory: Arc<QueryPool>) -> Ticket {
+        let ticket = self.change(|queues, now| queues.submit(request, now));
+        self.memory.insert(ticket, memory);
+        self.grant_claims();
+        ticket
+    }
+
+    /// Shows the queues what the queries have grown to, and gives those that start their claims.
+    fn change<T>(&mut self, change: impl FnOnce(&mut Queues, Instant) -> T) -> T {
+        for (ticket, memory) in &self.memory {
+            self.queues.observe(*ticket, memory.taken_bytes());
+        }
+        self.changed = Instant::now();
+        let outcome = change(&mut self.queues, self.changed);
+        self.grant_claims();
+        outcome
+    }
+
+    fn grant_claims(&self) {
+        for (ticket, memory) in &self.memory {
+            if *self.queues.status(*ticket) == Status::Running {
+                memory.set_claim(Some(self.queues.claim_bytes(*ticket)));
+            }
+        }
+    }
+}
+
+/// Operators begin to spill when they hold about two thirds of what they could have.
+fn with_headroom(bytes: u64) -> u64 {
+    bytes.saturating_add(bytes / 2).max(MIN_CLAIM_BYTES)
 }
 
 fn apply_limits(limits: &Limits, options: &mut QueryOptions, chosen: &HashSet<String>) {

@@ -8,23 +8,20 @@ use datafusion_execution::runtime_env::RuntimeEnv;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use nyala_catalog::Catalog;
+use nyala_history::History;
 use nyala_options::QueryOptions;
 use nyala_state::StateStore;
 use nyala_storage::{Storage, normalize_location};
 use parking_lot::Mutex;
-use tokio::runtime::{Handle, Runtime};
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use crate::admission::Admission;
+use crate::cpu::{Share, Threads};
 use crate::memory::{Budget, machine_memory_bytes};
 use crate::registry::Registry;
 use crate::scratch::Scratch;
 use crate::{AdmissionOrder, Error, PoolFiles, PoolReport, Query, QueryId, Result, Session};
-
-/// Enough to parse, plan, run and drop the most deeply nested statement that the parser accepts.
-/// Only the pages that are touched take memory.
-const THREAD_STACK_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -63,20 +60,21 @@ pub struct Engine {
     pub(crate) default_options: QueryOptions,
     pub(crate) memory: Arc<Budget>,
     pub(crate) admission: Admission,
+    pub(crate) history: Arc<History>,
     /// Each query runs in a copy of this with a memory pool and scratch files of its own.
     pub(crate) environment: RuntimeEnv,
     registry: Arc<Mutex<Registry>>,
     statements: TaskTracker,
-    runtime: QueryRuntime,
+    threads: Threads,
     pub(crate) scratch: Scratch,
 }
 
 impl Engine {
     pub async fn open(config: Config) -> Result<Arc<Self>> {
-        let runtime = QueryRuntime::start()?;
+        let threads = Threads::start()?;
         // Connections belong to the runtime that opens them, so that must be the engine's own.
-        let opened = runtime.handle.spawn(Self::open_stores(config.clone()));
-        let (scratch, catalog, storage) = opened.await??;
+        let opened = threads.foreground.spawn(Self::open_stores(config.clone()));
+        let (scratch, catalog, storage, history) = opened.await??;
 
         let mem_limit = match config.mem_limit {
             Some(bytes) => bytes,
@@ -88,16 +86,24 @@ impl Engine {
             storage,
             default_options: config.default_options,
             memory: Arc::new(Budget::for_process(mem_limit)),
-            admission: Admission::open(config.pool_files, config.admission_order, mem_limit)?,
+            admission: Admission::open(
+                config.pool_files,
+                config.admission_order,
+                mem_limit,
+                threads.max_short_time(),
+            )?,
             environment: RuntimeEnv::default(),
             registry: Arc::default(),
             statements: TaskTracker::new(),
-            runtime,
+            threads,
+            history,
             scratch,
         }))
     }
 
-    async fn open_stores(config: Config) -> Result<(Scratch, Arc<Catalog>, Arc<Storage>)> {
+    async fn open_stores(
+        config: Config,
+    ) -> Result<(Scratch, Arc<Catalog>, Arc<Storage>, Arc<History>)> {
         let data_dir = open_data_dir(&config.data_dir).map_err(|error| {
             let folder = config.data_dir.display();
             Error::Execution(format!("Could not use the data folder '{folder}': {error}"))
@@ -112,8 +118,9 @@ impl Engine {
         }
         let warehouse = config.warehouse_dir.unwrap_or_else(|| in_data_dir("warehouse"));
         let catalog = Catalog::open(state.clone(), &normalize_location(&warehouse)?).await?;
+        let history = History::open(&state).await?;
         let storage = Storage::open(state, Arc::clone(&catalog)).await?;
-        Ok((scratch, catalog, storage))
+        Ok((scratch, catalog, storage, history))
     }
 
     pub fn session(self: &Arc<Self>, user: &str) -> Arc<Session> {
@@ -129,13 +136,23 @@ impl Engine {
         self.registry.lock().get(id)
     }
 
+    /// Of a query that is running, or that the history still has.
+    pub async fn profile(&self, id: QueryId) -> Result<Option<String>> {
+        if let Some(query) = self.query(id) {
+            return Ok(Some(query.profile()));
+        }
+        let history = Arc::clone(&self.history);
+        let stored = async move { history.profile(&id.to_string()).await };
+        Ok(self.threads.foreground.spawn(stored).await??)
+    }
+
     pub fn resource_pools(&self) -> Vec<PoolReport> {
         self.admission.report()
     }
 
     /// What the operators of all queries hold now.
     pub fn memory_used_bytes(&self) -> u64 {
-        self.memory.used_bytes() as u64
+        self.memory.held_bytes() as u64
     }
 
     /// Refuses new statements, stops those that are running, and waits for commits to finish.
@@ -143,6 +160,12 @@ impl Engine {
         self.registry.lock().shut_down();
         self.statements.close();
         self.statements.wait().await;
+        let history = Arc::clone(&self.history);
+        self.threads.foreground.spawn(async move { history.flush().await }).await.ok();
+    }
+
+    pub(crate) fn cpu_share(&self) -> Arc<Share> {
+        self.threads.share(&self.statements)
     }
 
     /// Runs `work` on the query runtime until it returns or panics, or `query` is stopped.
@@ -151,7 +174,7 @@ impl Engine {
         query: Arc<Query>,
         work: BoxFuture<'static, Result<()>>,
     ) -> Result<()> {
-        let registry = Arc::clone(&self.registry);
+        let (registry, history) = (Arc::clone(&self.registry), Arc::clone(&self.history));
         // Held until the task is tracked, so that a shutdown either refuses it or waits for it.
         let mut admitted = self.registry.lock();
         admitted.add(Arc::clone(&query))?;
@@ -160,7 +183,7 @@ impl Engine {
             query.log_start();
             let limited = async {
                 tokio::select! {
-                    outcome = work => outcome,
+                    outcome = query.cpu.enclose(work) => outcome,
                     never = query.enforce_time_limit() => match never {},
                 }
             };
@@ -172,8 +195,9 @@ impl Engine {
             };
             registry.lock().mark_ended(query.id());
             query.end(failure);
+            history.record(&query.history_record(), &query.profile());
         };
-        self.statements.spawn_on(life.instrument(span), &self.runtime.handle);
+        self.statements.spawn_on(life.instrument(span), &self.threads.foreground);
         Ok(())
     }
 }
@@ -181,33 +205,6 @@ impl Engine {
 fn open_data_dir(path: &Path) -> std::io::Result<PathBuf> {
     std::fs::create_dir_all(path)?;
     path.canonicalize()
-}
-
-/// Apart from the caller's runtime, so that a busy query cannot delay a cancel or a reply.
-struct QueryRuntime {
-    handle: Handle,
-    runtime: Option<Runtime>,
-}
-
-impl QueryRuntime {
-    fn start() -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .thread_name("nyala-query")
-            .thread_stack_size(THREAD_STACK_BYTES)
-            .enable_all()
-            .build()
-            .map_err(|error| Error::Execution(format!("Could not start threads: {error}")))?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
-    }
-}
-
-impl Drop for QueryRuntime {
-    /// A plain drop waits for the threads, which Tokio forbids inside any runtime.
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
-    }
 }
 
 #[cfg(test)]

@@ -5,9 +5,11 @@
 
 mod admission;
 mod compute_stats;
+mod cpu;
 mod definition;
 mod engine;
 mod error;
+mod estimate;
 mod memory;
 mod planning;
 mod pool_files;

@@ -8,9 +8,14 @@ use datafusion_common::{DataFusionError, Result};
 use datafusion_execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
+use parking_lot::Mutex;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::units::format_bytes;
+
+/// A running query keeps this much of what it frees, or a scan could lose to another query the memory
+/// that it frees between two row groups.
+const MAX_KEPT_BYTES: usize = 64 << 20;
 
 /// The machine's memory, or what this process's cgroup allows it.
 pub fn machine_memory_bytes() -> crate::Result<u64> {
@@ -31,14 +36,9 @@ pub(crate) struct Budget {
     /// How errors name this limit.
     name: &'static str,
     limit_bytes: usize,
-    used_bytes: AtomicUsize,
-}
-
-/// Bytes that an operator asks for, and what decides whether it may have them.
-struct Request {
-    bytes: usize,
-    /// For an operator that can spill: what it would then hold, times the number of such operators.
-    spillable_claim_bytes: Option<usize>,
+    /// Held, claimed or kept.
+    taken_bytes: AtomicUsize,
+    held_bytes: AtomicUsize,
 }
 
 impl Budget {
@@ -52,33 +52,64 @@ impl Budget {
 
     fn new(name: &'static str, limit_bytes: u64) -> Self {
         let limit_bytes = usize::try_from(limit_bytes).unwrap_or(usize::MAX);
-        Self { name, limit_bytes, used_bytes: AtomicUsize::new(0) }
+        Self {
+            name,
+            limit_bytes,
+            taken_bytes: AtomicUsize::new(0),
+            held_bytes: AtomicUsize::new(0),
+        }
     }
 
-    pub fn used_bytes(&self) -> usize {
-        self.used_bytes.load(Relaxed)
+    /// What its queries hold, whatever they have claimed.
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes.load(Relaxed)
     }
 
-    /// Operators that can spill get the first three quarters as they come, and of the last quarter
-    /// only an even share. One that took everything would leave the others too little even to spill.
-    fn try_take(&self, request: &Request) -> bool {
-        let last_quarter = self.limit_bytes / 4;
-        let ceiling = match request.spillable_claim_bytes {
-            Some(claim) if claim > last_quarter => self.limit_bytes - last_quarter,
-            _ => self.limit_bytes,
-        };
-        let grown = |used: usize| used.checked_add(request.bytes).filter(|sum| *sum <= ceiling);
-        self.used_bytes.fetch_update(Relaxed, Relaxed, grown).is_ok()
+    fn try_take(&self, bytes: usize) -> bool {
+        let grown = |taken: usize| taken.checked_add(bytes).filter(|sum| *sum <= self.limit_bytes);
+        bytes == 0 || self.taken_bytes.fetch_update(Relaxed, Relaxed, grown).is_ok()
     }
 }
 
-/// What one query's operators draw from.
+/// What one query's operators draw from. Its claim is its own, and beyond that it grows into
+/// whatever no other query has claimed or holds.
 #[derive(Debug)]
 pub(crate) struct QueryPool {
     /// The query's own, and then those that it shares.
     budgets: Vec<Arc<Budget>>,
     spillable_count: AtomicUsize,
-    peak_bytes: AtomicUsize,
+    account: Mutex<Account>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Account {
+    held_bytes: usize,
+    /// Freed, but not given back.
+    kept_bytes: usize,
+    peak_bytes: usize,
+    /// `None` unless the query is admitted and has not ended.
+    claim_bytes: Option<usize>,
+    /// Whether the last refusal was for memory that other queries had.
+    was_crowded_out: bool,
+}
+
+impl Account {
+    /// What no other query may have.
+    fn taken_bytes(&self) -> usize {
+        self.claim_bytes
+            .map_or(self.held_bytes, |claim| claim.max(self.held_bytes + self.kept_bytes))
+    }
+
+    fn grow(&mut self, bytes: usize) {
+        self.held_bytes = self.held_bytes.saturating_add(bytes);
+        self.kept_bytes = self.kept_bytes.saturating_sub(bytes);
+        self.peak_bytes = self.peak_bytes.max(self.held_bytes);
+    }
+
+    fn shrink(&mut self, bytes: usize) {
+        self.held_bytes -= bytes;
+        self.kept_bytes = MAX_KEPT_BYTES.min(self.kept_bytes + bytes);
+    }
 }
 
 impl QueryPool {
@@ -87,26 +118,83 @@ impl QueryPool {
         Self {
             budgets: [own].into_iter().chain(shared).collect(),
             spillable_count: AtomicUsize::new(0),
-            peak_bytes: AtomicUsize::new(0),
+            account: Mutex::default(),
         }
     }
 
     pub fn peak_bytes(&self) -> u64 {
-        self.peak_bytes.load(Relaxed) as u64
+        self.account.lock().peak_bytes as u64
+    }
+
+    pub fn taken_bytes(&self) -> u64 {
+        self.account.lock().taken_bytes() as u64
+    }
+
+    pub fn was_crowded_out(&self) -> bool {
+        self.account.lock().was_crowded_out
     }
 
     pub fn limit_bytes(&self) -> usize {
         self.budgets.iter().map(|budget| budget.limit_bytes).fold(usize::MAX, usize::min)
     }
 
-    fn refusal(&self, budget: &Budget, consumer: &MemoryConsumer, bytes: usize) -> DataFusionError {
-        let [asked, held, limit] =
-            [bytes, self.reserved(), budget.limit_bytes].map(|bytes| format_bytes(bytes as u64));
-        DataFusionError::ResourcesExhausted(format!(
-            "{} needs {asked} more while the query holds {held}, and {} is {limit}",
-            consumer.name(),
-            budget.name,
-        ))
+    /// Admission has made sure that there is room.
+    pub fn set_claim(&self, bytes: Option<u64>) {
+        let bytes = bytes.map(|bytes| self.limit_bytes().min(bytes as usize));
+        self.change(|account| account.claim_bytes = bytes);
+    }
+
+    pub fn forget_peak(&self) {
+        self.change(|account| (account.peak_bytes, account.kept_bytes) = (account.held_bytes, 0));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Account)) {
+        let mut account = self.account.lock();
+        let before = *account;
+        change(&mut account);
+        // Adding a difference that has wrapped around subtracts.
+        for budget in &self.budgets {
+            budget
+                .taken_bytes
+                .fetch_add(account.taken_bytes().wrapping_sub(before.taken_bytes()), Relaxed);
+            budget
+                .held_bytes
+                .fetch_add(account.held_bytes.wrapping_sub(before.held_bytes), Relaxed);
+        }
+    }
+
+    /// The most that the query could hold now, and the budget that sets it.
+    fn room(&self, account: &Account) -> (usize, &Budget) {
+        let own = account.taken_bytes();
+        let rooms = self.budgets.iter().map(|budget| {
+            let of_others = budget.taken_bytes.load(Relaxed).saturating_sub(own);
+            (
+                budget.limit_bytes.saturating_sub(of_others).max(own.min(budget.limit_bytes)),
+                &**budget,
+            )
+        });
+        rooms.min_by_key(|(bytes, _)| *bytes).expect("a query has a budget of its own")
+    }
+
+    /// Operators that can spill get the first three quarters of the room as they come, and of the
+    /// last quarter only an even share. One that took it all would leave too little even to spill.
+    fn ceiling(&self, room: usize, reservation: &MemoryReservation, bytes: usize) -> usize {
+        let last_quarter = room / 4;
+        let even_share = last_quarter / self.spillable_count.load(Relaxed).max(1);
+        let is_greedy = reservation.consumer().can_spill()
+            && reservation.size().saturating_add(bytes) > even_share;
+        if is_greedy { room - last_quarter } else { room }
+    }
+
+    /// From every budget or from none. Gives the one that has too little.
+    fn take(&self, bytes: usize) -> Result<(), &Budget> {
+        let Some(full) = self.budgets.iter().position(|budget| !budget.try_take(bytes)) else {
+            return Ok(());
+        };
+        for budget in &self.budgets[..full] {
+            budget.taken_bytes.fetch_sub(bytes, Relaxed);
+        }
+        Err(&self.budgets[full])
     }
 }
 
@@ -124,46 +212,44 @@ impl MemoryPool for QueryPool {
     }
 
     fn grow(&self, _: &MemoryReservation, bytes: usize) {
-        for budget in &self.budgets {
-            budget.used_bytes.fetch_add(bytes, Relaxed);
-        }
-        self.peak_bytes.fetch_max(self.reserved(), Relaxed);
+        self.change(|account| account.grow(bytes));
     }
 
     fn shrink(&self, _: &MemoryReservation, bytes: usize) {
-        give_back(&self.budgets, bytes);
+        self.change(|account| account.shrink(bytes));
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let consumer = reservation.consumer();
-        let spillable_claim_bytes = consumer.can_spill().then(|| {
-            let held = reservation.size().saturating_add(bytes);
-            held.saturating_mul(self.spillable_count.load(Relaxed))
-        });
-        let request = Request { bytes, spillable_claim_bytes };
-        if let Some(full) = self.budgets.iter().position(|budget| !budget.try_take(&request)) {
-            give_back(&self.budgets[..full], bytes);
-            return Err(self.refusal(&self.budgets[full], consumer, bytes));
+        let mut account = self.account.lock();
+        let (mut grown, (room, tightest)) = (*account, self.room(&account));
+        grown.grow(bytes);
+        let taken = match grown.held_bytes <= self.ceiling(room, reservation, bytes) {
+            true => self.take(grown.taken_bytes() - account.taken_bytes()),
+            false => Err(tightest),
+        };
+        if let Err(full) = taken {
+            account.was_crowded_out = room < self.limit_bytes();
+            let [asked, held, limit] = [bytes, account.held_bytes, full.limit_bytes]
+                .map(|bytes| format_bytes(bytes as u64));
+            return Err(DataFusionError::ResourcesExhausted(format!(
+                "{} needs {asked} more while the query holds {held}, and {} is {limit}",
+                reservation.consumer().name(),
+                full.name,
+            )));
         }
-        self.peak_bytes.fetch_max(self.reserved(), Relaxed);
+        *account = grown;
+        for budget in &self.budgets {
+            budget.held_bytes.fetch_add(bytes, Relaxed);
+        }
         Ok(())
     }
 
     fn reserved(&self) -> usize {
-        self.budgets[0].used_bytes()
+        self.account.lock().held_bytes
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        let left_by_others = |budget: &Arc<Budget>| {
-            budget.limit_bytes.saturating_sub(budget.used_bytes().saturating_sub(self.reserved()))
-        };
-        MemoryLimit::Finite(self.budgets.iter().map(left_by_others).fold(usize::MAX, usize::min))
-    }
-}
-
-fn give_back(budgets: &[Arc<Budget>], bytes: usize) {
-    for budget in budgets {
-        budget.used_bytes.fetch_sub(bytes, Relaxed);
+        MemoryLimit::Finite(self.room(&self.account.lock()).0)
     }
 }
 
@@ -198,7 +284,7 @@ mod tests {
         second.try_grow(400).unwrap();
 
         drop((first, second));
-        assert_eq!(process.used_bytes(), 0);
+        assert_eq!(process.held_bytes(), 0);
         assert_eq!(pools.map(|pool| pool.peak_bytes()), [600, 400]);
     }
 
@@ -211,5 +297,28 @@ mod tests {
         late.try_grow(100).unwrap();
         late.try_grow(1).unwrap_err();
         fixed.try_grow(100).unwrap();
+    }
+
+    #[test]
+    fn a_query_grows_into_free_memory_but_not_into_the_claim_of_another() {
+        let process = Arc::new(Budget::for_process(1000));
+        let pools = [100, 300].map(|claim| {
+            let pool = Arc::new(QueryPool::new([process.clone()], None));
+            pool.set_claim(Some(claim));
+            pool
+        });
+        let [underestimated, late] = pools.each_ref().map(|pool| reservation(pool, false));
+        underestimated.try_grow(700).unwrap();
+        underestimated.try_grow(1).unwrap_err();
+        assert!(pools[0].was_crowded_out());
+
+        underestimated.free();
+        late.try_grow(301).unwrap_err();
+        late.try_grow(300).unwrap();
+        underestimated.try_grow(700).unwrap();
+
+        drop((underestimated, late));
+        pools.iter().for_each(|pool| pool.set_claim(None));
+        assert_eq!((process.taken_bytes.load(Relaxed), process.held_bytes()), (0, 0));
     }
 }

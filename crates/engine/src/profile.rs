@@ -8,13 +8,15 @@ use std::time::Duration;
 use itertools::Itertools;
 use nyala_admission::Placement;
 use nyala_exec::QueryContext;
+use nyala_history::{OperatorRecord, Outcome, QueryRecord};
 use nyala_options::QueryOptions;
 use nyala_physical::PhysicalPlan;
 
+use crate::estimate::Estimate;
 use crate::memory::QueryPool;
 use crate::summary::{self, OperatorSummary, WatchedNode};
 use crate::units::{format_bytes, format_duration};
-use crate::{QueryId, QueryState};
+use crate::{Error, QueryId, QueryState};
 
 /// Profiles and logs keep this much of a statement, as they outlive it.
 const MAX_KEPT_SQL_BYTES: usize = 64 << 10;
@@ -52,7 +54,8 @@ pub(crate) struct Record {
     pub rows_modified: Option<BTreeMap<String, u64>>,
     /// Lines of the profile, by their labels.
     pub admission: BTreeMap<&'static str, String>,
-    result_rows: usize,
+    pub estimate: Option<Estimate>,
+    pub result_rows: usize,
     plan_lines: Vec<String>,
     figures: Figures,
 }
@@ -106,6 +109,7 @@ pub(crate) struct Profile<'a> {
     pub state: QueryState,
     pub origin: &'a Origin,
     pub pool: &'a QueryPool,
+    pub cpu_time: Duration,
     pub record: &'a Record,
 }
 
@@ -134,6 +138,35 @@ impl Display for Profile<'_> {
 }
 
 impl Profile<'_> {
+    pub fn for_history(&self) -> QueryRecord {
+        let operator = |operator: &OperatorSummary| OperatorRecord {
+            id: operator.id,
+            label: operator.label.clone(),
+            input_bytes: operator.input_bytes,
+            rows: operator.rows(),
+            micros: operator.time().as_micros() as u64,
+            peak_bytes: operator.peak_memory_bytes(),
+            spilled_bytes: operator.spilled_bytes,
+        };
+        let Record { estimate, timeline, .. } = self.record;
+        QueryRecord {
+            id: self.id.to_string(),
+            user: self.origin.functions.user.clone(),
+            pool: self.origin.placement.as_ref().ok().map(|placement| placement.pool.clone()),
+            outcome: match self.state {
+                QueryState::Failed(Error::Cancelled | Error::ShuttingDown) => Outcome::Cancelled,
+                QueryState::Failed(Error::MemoryLimit(_)) => Outcome::OutOfMemory,
+                QueryState::Failed(_) => Outcome::Failed,
+                _ => Outcome::Finished,
+            },
+            signature: estimate.and_then(|estimate| estimate.signature),
+            elapsed_micros: timeline.last().map_or(0, |(_, at)| at.as_micros() as u64),
+            cpu_micros: self.cpu_time.as_micros() as u64,
+            estimated_bytes: estimate.map(|estimate| estimate.bytes),
+            peak_bytes: self.pool.peak_bytes(),
+            operators: self.record.summary().iter().map(operator).collect(),
+        }
+    }
     fn write_overview(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Origin { sql, options, functions, .. } = self.origin;
         let (state, status) = match &self.state {
@@ -143,7 +176,7 @@ impl Profile<'_> {
         };
         let start = chrono::DateTime::from_timestamp_micros(functions.start_micros);
         let (ranges_done, ranges) = self.record.progress();
-        let entries: [(&str, &dyn Display); 14] = [
+        let entries: [(&str, &dyn Display); 15] = [
             ("Session ID", &functions.session_id),
             ("Start Time", &start.unwrap_or_default()),
             ("Query State", &state),
@@ -156,6 +189,7 @@ impl Profile<'_> {
             ("Errors", &functions.warnings().join("\n")),
             ("Scan Ranges", &format!("{ranges_done} of {ranges}")),
             ("RowsProduced", &self.record.result_rows),
+            ("CPU Time", &format_duration(self.cpu_time)),
             ("Peak Memory Usage", &format_bytes(self.pool.peak_bytes())),
             ("Memory Limit", &format_bytes(self.pool.limit_bytes() as u64)),
         ];

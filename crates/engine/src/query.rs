@@ -10,13 +10,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use datafusion_execution::memory_pool::MemoryReservation;
 use nyala_exec::Piece;
+use nyala_history::QueryRecord;
 use nyala_physical::PhysicalPlan;
 use nyala_types::Field;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::cpu::Share;
+use crate::estimate::Estimate;
 use crate::memory::QueryPool;
 use crate::profile::{Origin, Profile, Record};
 use crate::results::Buffer;
@@ -36,6 +40,7 @@ pub struct Query {
     id: QueryId,
     pub(crate) origin: Origin,
     pub(crate) pool: Arc<QueryPool>,
+    pub(crate) cpu: Arc<Share>,
     pub(crate) stopped: CancellationToken,
     started: Instant,
     fields: OnceLock<Vec<Field>>,
@@ -182,10 +187,13 @@ impl Query {
     }
 
     pub fn profile(&self) -> String {
-        let state = self.state();
-        let record = self.record.lock();
-        Profile { id: self.id, state, origin: &self.origin, pool: &self.pool, record: &record }
-            .to_string()
+        self.with_profile(|profile| profile.to_string())
+    }
+
+    fn with_profile<T>(&self, read: impl FnOnce(Profile<'_>) -> T) -> T {
+        let Self { id, origin, pool, .. } = self;
+        let (state, cpu_time) = (self.state(), self.cpu.used());
+        read(Profile { id: *id, state, origin, pool, cpu_time, record: &self.record.lock() })
     }
 
     async fn wait_until(&self, condition: impl FnMut(&Status) -> bool) {
@@ -195,12 +203,13 @@ impl Query {
 
 /// The running task's side.
 impl Query {
-    pub(crate) fn new(origin: Origin, pool: QueryPool) -> Self {
+    pub(crate) fn new(origin: Origin, pool: QueryPool, cpu: Arc<Share>) -> Self {
         Self {
             id: QueryId::random(),
             stopped: origin.functions.stopped.clone(),
             origin,
             pool: Arc::new(pool),
+            cpu,
             started: Instant::now(),
             fields: OnceLock::new(),
             status: watch::Sender::default(),
@@ -226,8 +235,28 @@ impl Query {
         self.record.lock().watch(plan, Arc::clone(context));
     }
 
-    pub(crate) fn set_fields(&self, fields: Vec<Field>) {
-        self.fields.get_or_init(|| fields);
+    /// A second attempt is planned anew, but its client already knows the columns.
+    pub(crate) fn set_fields(&self, fields: Vec<Field>) -> Result<()> {
+        match *self.fields.get_or_init(|| fields.clone()) == fields {
+            true => Ok(()),
+            false => Err(Error::analysis("A table was changed while the query ran; run it again")),
+        }
+    }
+
+    /// Whether the client could tell if the statement started again.
+    pub(crate) fn has_effects(&self) -> bool {
+        let is_committing = self.status.borrow().is_committing;
+        is_committing || self.record.lock().result_rows > 0
+    }
+
+    pub(crate) fn note_estimate(&self, estimate: Estimate) {
+        let mut record = self.record.lock();
+        record.admission.extend(estimate.lines());
+        record.estimate = Some(estimate);
+    }
+
+    pub(crate) fn history_record(&self) -> QueryRecord {
+        self.with_profile(|profile| profile.for_history())
     }
 
     /// Lets `Session::execute` return before the statement has ended.
@@ -269,14 +298,14 @@ impl Query {
     /// Hands rows to the client, once it has fetched enough of the earlier ones.
     pub(crate) async fn send(&self, batch: RecordBatch) {
         self.wait_for_buffer(Buffer::has_room).await;
-        self.push(Piece::Held(batch));
+        self.push(Piece::Held(batch), None);
     }
 
     pub(crate) async fn wait_for_buffer(&self, condition: impl Fn(&Buffer) -> bool) {
         self.wait_until(|status| condition(&status.buffer)).await;
     }
 
-    pub(crate) fn push(&self, piece: Piece) {
+    pub(crate) fn push(&self, piece: Piece, memory: Option<MemoryReservation>) {
         if piece.rows() == 0 {
             return;
         }
@@ -285,10 +314,14 @@ impl Query {
         }
         self.status.send_modify(|status| {
             if status.failure().is_ok() && !status.has_lost_rows {
-                status.buffer.push(piece);
+                status.buffer.push(piece, memory);
                 status.state = QueryState::Finished;
             }
         });
+    }
+
+    pub(crate) fn change_buffer(&self, change: impl FnOnce(&mut Buffer)) {
+        self.status.send_modify(|status| change(&mut status.buffer));
     }
 
     /// The last moment at which the statement can be stopped; fails if it was.

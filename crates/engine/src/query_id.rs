@@ -27,6 +27,18 @@ impl fmt::Display for QueryId {
     }
 }
 
+impl std::str::FromStr for QueryId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let half = |digits| u64::from_str_radix(digits, 16).ok().map(u128::from);
+        let both =
+            text.split_once(':').and_then(|(low, high)| Some(half(low)? | half(high)? << 64));
+        both.map(|both| Self(both.to_le_bytes()))
+            .ok_or("a query id is two hexadecimal numbers with a colon between them")
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -35,5 +47,6 @@ mod tests {
     fn prints_as_two_little_endian_halves() {
         let id = QueryId::from_bytes(std::array::from_fn(|index| index as u8));
         assert_eq!(id.to_string(), "0706050403020100:0f0e0d0c0b0a0908");
+        assert_eq!(id.to_string().parse(), Ok(id));
     }
 }

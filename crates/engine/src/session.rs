@@ -144,7 +144,7 @@ impl Session {
             of_pool.budget.into_iter().chain([Arc::clone(&self.engine.memory)]),
             of_pool.query_limit,
         );
-        Query::new(Origin::new(sql, options, functions, placement), pool)
+        Query::new(Origin::new(sql, options, functions, placement), pool, self.engine.cpu_share())
     }
 }
 

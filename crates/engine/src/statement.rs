@@ -2,14 +2,16 @@
 //! room for deep trees.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use datafusion_common::config::SpillCompression;
 use datafusion_execution::TaskContext;
 use datafusion_execution::config::SessionConfig;
 use datafusion_execution::disk_manager::DiskManager;
+use datafusion_execution::memory_pool::MemoryPool;
 use datafusion_physical_plan::coop::make_cooperative;
 use datafusion_physical_plan::execute_stream;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use nyala_exec::{QueryContext, QueryScratch};
 use nyala_options::{Level, QueryOptions};
 use nyala_physical::PhysicalPlan;
@@ -17,12 +19,16 @@ use nyala_syntax::statement::{Set, Statement};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
+use crate::admission::Slot;
+use crate::estimate::{self, Estimate, Usage};
 use crate::results::ResultSender;
 use crate::rows::Rows;
 use crate::{Engine, Error, Query, Result, Session, compute_stats, definition, planning, write};
 
 /// Unless BATCH_SIZE says otherwise.
 const BATCH_ROWS: usize = 8192;
+/// How long the tasks of a failed attempt are given to free their memory.
+const MAX_UNWINDING_TIME: Duration = Duration::from_secs(1);
 
 /// What every kind of statement is given.
 pub(crate) struct StatementContext {
@@ -31,6 +37,10 @@ pub(crate) struct StatementContext {
     pub query: Arc<QueryContext>,
     pub task: Arc<TaskContext>,
     pub scratch: Arc<QueryScratch>,
+    /// The most that it could hold if it were alone.
+    pub memory_limit_bytes: usize,
+    /// What a failed attempt has shown the estimate must be.
+    least_bytes: u64,
 }
 
 impl StatementContext {
@@ -51,7 +61,28 @@ impl StatementContext {
             .with_spill_compression(SpillCompression::Lz4Frame)
             .with_batch_size(batch_rows);
         let task = context.task_context_in(Arc::new(environment), config);
-        Ok(Self { engine: Arc::clone(engine), options, query: context, task, scratch })
+        let (engine, memory_limit_bytes) = (Arc::clone(engine), query.pool.limit_bytes());
+        Ok(Self {
+            engine,
+            options,
+            query: context,
+            task,
+            scratch,
+            memory_limit_bytes,
+            least_bytes: 0,
+        })
+    }
+
+    pub async fn admit(&self, query: &Query, estimate: Estimate) -> Result<Slot<'_>> {
+        let bytes = estimate.bytes.max(self.least_bytes);
+        self.engine.admission.admit(query, Estimate { bytes, ..estimate }).await
+    }
+
+    /// Teaches later estimates what the plan that `query` watches has used, now that it has ended.
+    pub fn learn(&self, query: &Query, plan: &PhysicalPlan, time: Duration) {
+        let usage =
+            Usage { operators: &query.summary(), peak_bytes: query.pool.peak_bytes(), time };
+        estimate::learn(plan, usage, &self.engine.history);
     }
 
     /// Contexts with this statement's memory and warnings, and nothing of a plan that has run.
@@ -69,10 +100,44 @@ pub(crate) fn max_streams(options: &QueryOptions) -> usize {
 }
 
 pub(crate) async fn run(session: Arc<Session>, query: Arc<Query>, sql: String) -> Result<()> {
-    let statement = block_in_place(move || nyala_syntax::parse(&sql))?;
+    let first = StatementContext::new(&session.engine, &query)?;
+    match attempt(&session, &query, first, &sql).await {
+        Err(Error::MemoryLimit(cause)) if !query.has_effects() => {
+            query.note_admission("Retry Cause", cause);
+            let second = after_running_out(&session.engine, &query).await?;
+            attempt(&session, &query, second, &sql).await
+        }
+        outcome => outcome,
+    }
+}
+
+/// A statement that others crowded out waits for a larger claim. One that had all that it could
+/// have runs as one stream, which has the least in hand.
+async fn after_running_out(engine: &Arc<Engine>, query: &Query) -> Result<StatementContext> {
+    query.note("Retrying");
+    let mut cx = StatementContext::new(engine, query)?;
+    let limit_bytes = cx.memory_limit_bytes as u64;
+    cx.least_bytes = query.pool.peak_bytes().saturating_mul(4).clamp(limit_bytes / 4, limit_bytes);
+    if !query.pool.was_crowded_out() {
+        cx.options.mt_dop = 1;
+    }
+    let failed = Instant::now();
+    while query.pool.reserved() > 0 && failed.elapsed() < MAX_UNWINDING_TIME {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    query.pool.forget_peak();
+    Ok(cx)
+}
+
+async fn attempt(
+    session: &Session,
+    query: &Arc<Query>,
+    cx: StatementContext,
+    sql: &str,
+) -> Result<()> {
+    let statement = block_in_place(|| nyala_syntax::parse(sql))?;
     query.note("Parsed");
-    let cx = StatementContext::new(&session.engine, &query)?;
-    match (run_parsed(&session, &query, &cx, statement).await, cx.scratch.ban()) {
+    match (run_parsed(session, query, &cx, statement).await, cx.scratch.ban()) {
         (Err(Error::MemoryLimit(cause)), Some(reason)) if !cause.ends_with(reason) => {
             Err(Error::MemoryLimit(format!("{cause}. It may not spill since {reason}")))
         }
@@ -82,7 +147,7 @@ pub(crate) async fn run(session: Arc<Session>, query: Arc<Query>, sql: String) -
 
 async fn run_parsed(
     session: &Session,
-    query: &Query,
+    query: &Arc<Query>,
     cx: &StatementContext,
     statement: Statement,
 ) -> Result<()> {
@@ -111,23 +176,31 @@ async fn run_parsed(
         }
     };
     if let Some(rows) = rows {
-        query.set_fields(rows.fields);
+        query.set_fields(rows.fields)?;
         query.send(rows.batch).await;
     }
     Ok(())
 }
 
-async fn stream_rows(cx: &StatementContext, query: &Query, plan: PhysicalPlan) -> Result<()> {
+async fn stream_rows(cx: &StatementContext, query: &Arc<Query>, plan: PhysicalPlan) -> Result<()> {
     query.watch_plan(&plan, &cx.query);
-    let demand = plan.demand();
-    query.set_fields(plan.fields);
+    query.set_fields(plan.fields.clone())?;
     query.announce_planned();
-    let _slot = cx.engine.admission.admit(query, demand).await?;
-    let mut batches = make_cooperative(execute_stream(plan.exec, Arc::clone(&cx.task))?);
-    let mut sender = ResultSender::new(cx, query);
-    while let Some(batch) = batches.try_next().await? {
-        sender.send(batch).await;
-    }
+    let slot = cx.admit(query, Estimate::of(&plan, &cx.engine.history)).await?;
+    let time_before = query.cpu.used();
+    let mut batches =
+        make_cooperative(execute_stream(Arc::clone(&plan.exec), Arc::clone(&cx.task))?);
+    let mut sender = ResultSender::new(cx, Arc::clone(query));
+    let send_all = async move {
+        while let Some(batch) = batches.try_next().await? {
+            sender.send(batch).await;
+        }
+        Result::<_>::Ok(sender)
+    };
+    let sender = Arc::clone(&query.cpu).run(send_all.boxed()).await?;
+    cx.learn(query, &plan, query.cpu.used() - time_before);
+    drop(slot);
+    sender.finish().await;
     Ok(())
 }
 
@@ -148,6 +221,10 @@ async fn explain(cx: &StatementContext, statement: &Statement) -> Result<Rows> {
             return Err(Error::analysis("EXPLAIN takes a query, INSERT or CREATE TABLE AS SELECT"));
         }
     };
+    let estimate = match target {
+        Some(_) => write::estimate(cx, &plan),
+        None => Estimate::of(&plan, &cx.engine.history),
+    };
     // The heading stands for the writer.
     let root = if target.is_some() { plan.root.children[0].clone() } else { plan.root };
     let plan = PhysicalPlan { root, ..plan };
@@ -156,7 +233,10 @@ async fn explain(cx: &StatementContext, statement: &Statement) -> Result<Rows> {
         *sink = write::describe(&target);
     }
     let warnings = plan.warnings.iter().map(|warning| format!("WARNING: {warning}"));
-    Ok(Rows::of_text(["Explain String"], warnings.chain(lines).map(|line| [line])))
+    let estimates = estimate.lines().map(|(label, text)| format!("{label}: {text}"));
+    let heading = estimates.into_iter().chain([String::new()]).filter(|_| level > 0);
+    let lines = warnings.chain(heading).chain(lines);
+    Ok(Rows::of_text(["Explain String"], lines.map(|line| [line])))
 }
 
 fn run_set(session: &Session, options: &QueryOptions, set: Set) -> Result<Option<Rows>> {

@@ -19,6 +19,9 @@ pub struct OperatorSummary {
     pub depth: usize,
     pub child_count: usize,
     pub estimated_rows: u64,
+    /// Of the files that a scan was given.
+    pub input_bytes: u64,
+    pub spilled_bytes: u64,
     /// One for each parallel copy that has started.
     pub instances: Vec<InstanceSummary>,
     /// Every metric by name, added up over the instances.
@@ -65,6 +68,8 @@ pub(crate) fn flatten(root: &PlanNode) -> Vec<WatchedNode> {
             depth,
             child_count: node.children.len(),
             estimated_rows: node.estimated_rows.round() as u64,
+            input_bytes: node.demand.input_bytes,
+            spilled_bytes: 0,
             instances: Vec::new(),
             metrics: Vec::new(),
         };
@@ -79,6 +84,7 @@ impl WatchedNode {
         for (index, operator) in self.operators.iter().enumerate() {
             let Some(metrics) = operator.metrics() else { continue };
             add_to_instances(&mut summary.instances, &metrics, index + 1 == self.operators.len());
+            summary.spilled_bytes += metrics.spilled_bytes().unwrap_or(0) as u64;
             let prefix = match self.operators.len() {
                 1 => String::new(),
                 _ => format!("{}.", operator.name()),
@@ -191,6 +197,8 @@ mod tests {
             depth,
             child_count,
             estimated_rows: 7,
+            input_bytes: 0,
+            spilled_bytes: 0,
             instances: vec![instance(1), instance(3)],
             metrics: Vec::new(),
         }

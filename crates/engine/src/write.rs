@@ -7,12 +7,13 @@ use std::sync::Arc;
 use datafusion_physical_plan::coop::make_cooperative;
 use datafusion_physical_plan::execute_stream_partitioned;
 use itertools::Itertools;
-use nyala_physical::{Demand, PhysicalPlan};
+use nyala_physical::PhysicalPlan;
 use nyala_storage::{WriteMode, WriteTarget};
 use nyala_syntax::ast;
 use nyala_syntax::statement::CreateTable;
 use tokio::task::block_in_place;
 
+use crate::estimate::Estimate;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 use crate::{Error, Query, Result, definition, planning};
@@ -41,7 +42,7 @@ pub(crate) async fn create_as(
 ) -> Result<()> {
     let planned = plan_create_as(cx, create).await?;
 
-    query.set_fields(Rows::summary_fields());
+    query.set_fields(Rows::summary_fields())?;
     query.announce_planned();
     let rows_written = write(cx, query, Vec::from_iter(planned)).await?;
     query.send(Rows::summary(format!("Inserted {rows_written} row(s)")).batch).await;
@@ -64,6 +65,11 @@ pub(crate) fn describe(target: &WriteTarget) -> String {
     format!("WRITE TO HDFS [{}, OVERWRITE={overwrites}]", target.table.name)
 }
 
+pub(crate) fn estimate(cx: &StatementContext, plan: &PhysicalPlan) -> Estimate {
+    let estimate = Estimate::of(plan, &cx.engine.history);
+    Estimate { bytes: estimate.bytes.saturating_add(WRITER_BYTES), ..estimate }
+}
+
 /// Commits all the writes or none. Returns the number of rows written.
 async fn write(
     cx: &StatementContext,
@@ -71,21 +77,19 @@ async fn write(
     writes: Vec<(PhysicalPlan, WriteTarget)>,
 ) -> Result<u64> {
     // The plans run one after another.
-    let demand = writes
-        .iter()
-        .map(|(plan, _)| plan.demand())
-        .max_by_key(|demand| demand.bytes)
-        .unwrap_or_default();
-    let demand = Demand { bytes: demand.bytes.saturating_add(WRITER_BYTES), ..demand };
-    let _slot = cx.engine.admission.admit(query, demand).await?;
+    let estimates = writes.iter().map(|(plan, _)| estimate(cx, plan));
+    let largest = estimates.max_by_key(|estimate| estimate.bytes).unwrap_or_default();
+    let _slot = cx.admit(query, largest).await?;
     let mut staged = Vec::with_capacity(writes.len());
     for (plan, target) in writes {
         // Runtime filters and shared results are numbered within one plan.
         let (context, task) = cx.for_another_plan();
         query.watch_plan(&plan, &context);
-        let inputs = execute_stream_partitioned(plan.exec, task)?;
+        let time_before = query.cpu.used();
+        let inputs = execute_stream_partitioned(Arc::clone(&plan.exec), task)?;
         let inputs = inputs.into_iter().map(make_cooperative).collect();
         staged.push(cx.engine.storage.prepare(target, inputs).await?);
+        cx.learn(query, &plan, query.cpu.used() - time_before);
     }
     query.note("Files staged");
     query.begin_commit()?;

@@ -2,8 +2,10 @@
 
 mod aggregate;
 mod append;
+mod coalescer;
 mod context;
 mod expand;
+mod filter;
 #[cfg(test)]
 mod fixtures;
 mod groups;
@@ -30,8 +32,10 @@ mod window;
 
 pub use aggregate::{AggregateExec, AggregateSpec};
 pub use append::AppendExec;
+pub use coalescer::{Coalescer, without_waste};
 pub use context::{Progress, QueryContext};
 pub use expand::ExpandExec;
+pub use filter::FilterExec;
 pub use join::{HashJoinExec, JoinKey, JoinSpec};
 pub use metered::MeteredExec;
 pub use number_keys::NumberKeysExec;

@@ -40,7 +40,9 @@ impl Piece {
     /// In memory.
     pub fn size_bytes(&self) -> usize {
         match self {
-            Self::Held(batch) => batch.get_array_memory_size(),
+            Self::Held(batch) => {
+                batch_bytes(batch).unwrap_or_else(|_| batch.get_array_memory_size())
+            }
             Self::Spilled { loaded_bytes, .. } => *loaded_bytes,
         }
     }

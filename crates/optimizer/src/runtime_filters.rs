@@ -27,15 +27,21 @@ pub(crate) fn candidates(join: &Join, inputs: &[Plan], estimator: &Estimator) ->
     let (keys, _) = split_conditions(&join.conditions, &build.column_set());
     keys.into_iter()
         .filter(|key| !key.nulls_equal && !key.left.can_fail() && !key.left.is_volatile())
-        .filter(|key| {
+        .filter_map(|key| {
             let build_keys = estimator.of(key.right, build.estimated_rows);
             let probe_domain = estimator.of(key.left, probe.estimated_rows).domain;
             // Against a large probe side, even a filter that may not help costs next to nothing.
             let is_cheap = build.estimated_rows < probe.estimated_rows * CHEAP_BUILD_SHARE;
             let domain = if is_cheap { probe_domain.max(build_keys.domain) } else { probe_domain };
-            build_keys.distinct < MAX_PASSING_SHARE * domain
+            let passing_share = build_keys.distinct / domain;
+            let (probe, build) = (key.left.clone(), key.right.clone());
+            (passing_share < MAX_PASSING_SHARE).then_some(FilterSource {
+                id: None,
+                probe,
+                build,
+                passing_share,
+            })
         })
-        .map(|key| FilterSource { id: None, probe: key.left.clone(), build: key.right.clone() })
         .collect()
 }
 

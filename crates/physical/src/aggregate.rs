@@ -12,7 +12,7 @@ use nyala_expr::{Column, Expr, schema_of};
 use nyala_functions::aggregate_udf;
 use nyala_plan::{AggregateCall, ColumnSet, Plan};
 
-use crate::{Lowering, Step};
+use crate::{Flow, Lowering, Step};
 
 /// For EXPLAIN: the call that is computed, which a rewrite may have changed since it was named.
 fn as_written(call: &AggregateCall) -> Expr {
@@ -40,7 +40,9 @@ impl Lowering<'_> {
             expected_groups: plan.estimated_rows as usize,
         };
         let exec = AggregateExec::new(Arc::clone(&input.exec), spec);
+        let demand = self.aggregate_demand(&input, &plan.columns(), plan.estimated_rows);
         let mut step = self.step("AGGREGATE", exec, plan.columns(), vec![input.node]);
+        step.node.demand = demand;
         step.distributed_by = keys.iter().map(|key| key.id).collect();
         step.node.detail = "FINALIZE".to_owned();
         step.node.lines.extend(self.line("output", calls.iter().map(as_written)));
@@ -72,6 +74,7 @@ impl Lowering<'_> {
             let mut step = lowering.step("AGGREGATE", exec, columns.clone(), vec![input.node]);
             step.node.detail = detail.to_owned();
             step.node.estimated_rows = 1.0;
+            step.node.demand.flow = Flow::Blocking;
             step.node.lines.extend(lowering.line("output", calls.iter().map(as_written)));
             Result::<Step>::Ok(step)
         };

@@ -13,7 +13,16 @@ use crate::{Lowering, Step};
 impl Lowering<'_> {
     pub(crate) fn join(&mut self, plan: &Plan, join: &Join, needed: &ColumnSet) -> Result<Step> {
         let read = needed | &plan.operator.read_columns();
+        let filters = || {
+            join.runtime_filters
+                .iter()
+                .filter_map(|filter| Some((filter.id?, filter.passing_share)))
+        };
+        self.filters_from_above.extend(filters());
         let probe = self.lower(&plan.inputs[0], read.clone())?;
+        for (id, _) in filters() {
+            self.filters_from_above.remove(&id);
+        }
         let build = self.lower(&plan.inputs[1], read)?;
         self.join_steps(plan, join, probe, build, needed)
     }
@@ -81,6 +90,7 @@ impl Lowering<'_> {
         );
 
         let label = if keys.is_empty() { "NESTED LOOP JOIN" } else { "HASH JOIN" };
+        let demand = self.join_demand(&build);
         let spec = JoinSpec {
             kind: join.kind,
             keys,
@@ -97,12 +107,13 @@ impl Lowering<'_> {
         let mut step = self.step(label, exec, output, vec![probe.node, build.node]);
         step.node.detail = describe_kind(join);
         step.node.lines = lines;
+        step.node.demand = demand;
 
         Ok(step)
     }
 }
 
-fn describe_kind(join: &Join) -> String {
+pub(crate) fn describe_kind(join: &Join) -> String {
     let kind = match join.kind {
         JoinKind::Inner if join.conditions.is_empty() => "CROSS",
         JoinKind::Inner => "INNER",

@@ -12,9 +12,11 @@ mod nested;
 mod node;
 mod order;
 mod rows;
+mod signature;
 mod source;
 mod window;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion_common::Result;
@@ -30,8 +32,10 @@ use nyala_plan::{ColumnSet, Columns, Operator, Plan, QueryPlan, Scan, SortKey};
 use nyala_storage::{Snapshot, Storage};
 use nyala_types::Value;
 
-pub use demand::Demand;
+pub use demand::{Demand, Flow};
 pub use node::{PhysicalPlan, PlanNode};
+use signature::Signatures;
+pub use signature::{signature_of, signature_of_query};
 
 /// What a plan runs with.
 pub struct Environment<'a> {
@@ -42,6 +46,8 @@ pub struct Environment<'a> {
     pub max_streams: usize,
     pub batch_rows: usize,
     pub read_options: ReadOptions,
+    /// From before the query's joins were put in order.
+    pub query_signature: u64,
 }
 
 /// A plan with one stream of results.
@@ -76,11 +82,14 @@ pub fn lower_write(
     let sorted = table.sort_columns.iter().filter_map(column).map(|(_, column)| column.clone());
     let order: Vec<_> = keys.into_iter().chain(sorted).map(SortKey::ascending).collect();
     let step = lowering.sort_streams(step, &order, None)?;
-    let PhysicalPlan { fields, exec, root, warnings } = lowering.finish(step, query)?;
+    let PhysicalPlan { fields, exec, root, warnings, signature, query_signature } =
+        lowering.finish(step, query)?;
     let Step { exec, node, .. } =
         lowering.step("WRITE", SinkExec::new(exec), Vec::new(), vec![root]);
     let root = PlanNode { detail: table.name.to_string(), ..node };
-    Ok(PhysicalPlan { fields, exec, root, warnings })
+    let [signature, query_signature] =
+        [signature, query_signature].map(|of_rows| signature_of((of_rows, &root.detail)));
+    Ok(PhysicalPlan { fields, exec, root, warnings, signature, query_signature })
 }
 
 /// A column to sort or distribute by. Arrow tells floats apart by their bits, so the two zeros
@@ -126,6 +135,16 @@ struct Lowering<'a> {
     names: &'a Columns,
     shared: Vec<source::SharedPlan>,
     node_count: u32,
+    signatures: Signatures,
+    /// Of the operator that is being lowered.
+    signature: u64,
+    occurrences: HashMap<u64, u32>,
+    /// The share of rows that passes each runtime filter of the joins above that operator.
+    filters_from_above: HashMap<u32, f64>,
+    /// Those of each scan so far.
+    applied_filters: Vec<u32>,
+    /// The average length of each string column for which that is known.
+    text_bytes: HashMap<ColumnId, f64>,
     /// Whether what reads the operator being lowered keeps only copies of its strings.
     reader_copies_strings: bool,
 }
@@ -137,6 +156,12 @@ impl<'a> Lowering<'a> {
             names: &query.columns,
             shared: Vec::new(),
             node_count: 0,
+            signatures: Signatures::new(query),
+            signature: 0,
+            occurrences: HashMap::new(),
+            filters_from_above: HashMap::new(),
+            applied_filters: Vec::new(),
+            text_bytes: HashMap::new(),
             reader_copies_strings: false,
         };
         lowering.lower_shared(query)?;
@@ -146,6 +171,8 @@ impl<'a> Lowering<'a> {
     /// The step has every column of the plan's that is in `needed`, and perhaps others.
     fn lower(&mut self, plan: &Plan, needed: ColumnSet) -> Result<Step> {
         let reader_copies_strings = self.reader_copies_strings;
+        let earlier_filters = self.applied_filters.len();
+        let of_reader = std::mem::replace(&mut self.signature, self.signatures.of_plan(plan));
         match &plan.operator {
             Operator::Aggregate { keys, .. } => self.reader_copies_strings = !keys.is_empty(),
             Operator::Window(window) => self.reader_copies_strings = window.rank_limit.is_some(),
@@ -176,8 +203,11 @@ impl<'a> Lowering<'a> {
         }?;
         self.reader_copies_strings = reader_copies_strings;
         step.node.estimated_rows = plan.estimated_rows;
-        step.node.estimated_row_bytes = demand::row_bytes(&step.columns);
-        step.node.estimated_bytes = demand::held_bytes(&plan.operator, &step);
+        let shares = self.applied_filters[earlier_filters..]
+            .iter()
+            .filter_map(|id| self.filters_from_above.get(id));
+        step.node.unfiltered_share = shares.copied().fold(1.0, f64::min);
+        self.signature = of_reader;
         Ok(step)
     }
 
@@ -195,14 +225,19 @@ impl<'a> Lowering<'a> {
         inputs: Vec<PlanNode>,
     ) -> Step {
         let exec: Arc<dyn ExecutionPlan> = Arc::new(MeteredExec::new(Arc::new(exec)));
+        let signature = signature_of((self.signature, label));
+        let occurrence =
+            *self.occurrences.entry(signature).and_modify(|count| *count += 1).or_default();
         let node = PlanNode {
             id: self.node_count,
             label: label.to_owned(),
             detail: String::new(),
             lines: Vec::new(),
             estimated_rows: inputs.first().map_or(0.0, |input| input.estimated_rows),
-            estimated_row_bytes: demand::row_bytes(&columns),
-            estimated_bytes: 0.0,
+            unfiltered_share: inputs.first().map_or(1.0, |input| input.unfiltered_share),
+            demand: Demand::default(),
+            signature,
+            occurrence,
             operators: vec![Arc::clone(&exec)],
             children: inputs,
         };
@@ -245,6 +280,8 @@ impl<'a> Lowering<'a> {
             exec: step.exec,
             root: step.node,
             warnings: Vec::new(),
+            signature: self.signatures.of_query(query),
+            query_signature: self.environment.query_signature,
         })
     }
 }

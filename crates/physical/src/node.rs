@@ -5,12 +5,18 @@ use std::sync::Arc;
 use datafusion_physical_plan::ExecutionPlan;
 use nyala_types::Field;
 
+use crate::Demand;
+
 #[derive(Clone, Debug)]
 pub struct PhysicalPlan {
     pub fields: Vec<Field>,
     pub exec: Arc<dyn ExecutionPlan>,
     pub root: PlanNode,
     pub warnings: Vec<String>,
+    /// The same for queries that differ only in their literals, if they are planned alike.
+    pub signature: u64,
+    /// And this one however they are planned.
+    pub query_signature: u64,
 }
 
 /// One step as users see it.
@@ -23,9 +29,13 @@ pub struct PlanNode {
     pub detail: String,
     pub lines: Vec<String>,
     pub estimated_rows: f64,
-    pub estimated_row_bytes: f64,
-    /// What the step holds at most, if it does not spill.
-    pub estimated_bytes: f64,
+    /// The share of those that the runtime filters of joins further up are expected to leave.
+    pub unfiltered_share: f64,
+    pub demand: Demand,
+    /// Of the step and all below it.
+    pub signature: u64,
+    /// How many earlier steps of the plan have the same signature.
+    pub occurrence: u32,
     /// The operators whose metrics are this step's; the last one gives its rows.
     pub operators: Vec<Arc<dyn ExecutionPlan>>,
     /// The first streams into this step; a join's second is its build side.

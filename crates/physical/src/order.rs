@@ -91,7 +91,7 @@ impl Lowering<'_> {
         let Some(ordering) = LexOrdering::new(self.sort_exprs(keys, &input)?) else {
             return Ok(input);
         };
-        let source = Arc::clone(&input.exec);
+        let (source, demand) = (Arc::clone(&input.exec), self.sort_demand(&input, fetch));
         let mut step = if fetch.is_some() {
             let exec = sort::SortExec::new(ordering, source).with_preserve_partitioning(true);
             self.step_over("TOP-N", exec.with_fetch(fetch), input)
@@ -101,6 +101,7 @@ impl Lowering<'_> {
             self.step_over("SORT", SortExec::new(source, ordering), input)
         };
         step.node.lines.push(format!("order by: {}", self.describe_order(keys)));
+        step.node.demand = demand;
         if let Some(rows) = fetch {
             step.node.detail = format!("LIMIT={rows}");
             step.node.estimated_rows = step.node.estimated_rows.min(rows as f64);

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use datafusion_common::Result;
-use datafusion_physical_plan::filter::FilterExecBuilder;
+
 use datafusion_physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
-use nyala_exec::ExpandExec;
+use nyala_exec::{ExpandExec, FilterExec};
 use nyala_expr::{Column, ColumnId, Expr, schema_of};
 use nyala_plan::{ColumnSet, Plan};
 
@@ -22,10 +22,7 @@ impl Lowering<'_> {
         let mut input = self.input(plan, needed)?;
         let predicate = self.expr(&Expr::and(terms.to_vec()), &input)?;
         let kept = input.columns.iter().positions(|column| needed.contains(&column.id)).collect();
-        let exec = FilterExecBuilder::new(predicate, Arc::clone(&input.exec))
-            .with_batch_size(self.environment.batch_rows)
-            .apply_projection(Some(kept))?
-            .build()?;
+        let exec = FilterExec::new(Arc::clone(&input.exec), predicate, kept)?;
         input.columns.retain(|column| needed.contains(&column.id));
         let mut step = self.step_over("SELECT", exec, input);
         step.node.lines.extend(self.line("predicates", terms));

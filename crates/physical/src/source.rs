@@ -63,7 +63,10 @@ impl Lowering<'_> {
         let streams = self.streams_for(scan.statistics.row_count as f64);
         let exec = ScanExec::new(Arc::clone(self.environment.storage), files, spec, streams)?;
 
+        self.applied_filters.extend(scan.runtime_filters.iter().map(|(id, _)| *id));
+        let demand = self.scan_demand(scan, &output, streams);
         let mut step = self.step("SCAN", exec, output, Vec::new());
+        step.node.demand = demand;
         step.node.detail =
             [Some(scan.table.name.to_string()), scan.alias.clone()].iter().flatten().join(" ");
         let filters = (scan.runtime_filters.iter())
@@ -159,6 +162,9 @@ impl Lowering<'_> {
         let definition = shared.node.take().into_iter().collect();
         let mut step = self.step("SHARED RESULT", exec, output, definition);
         step.node.detail = format!("#{index}");
+        if !step.node.children.is_empty() {
+            step.node.demand = self.shared_demand(&self.shared[index].columns, rows);
+        }
         Ok(step)
     }
 

@@ -97,6 +97,7 @@ impl Lowering<'_> {
         input.columns.push(number);
         let exec = NumberKeysExec::new(Arc::clone(&input.exec), places, schema_of(&input.columns));
         let mut step = self.step_over("NUMBER KEYS", exec, input);
+        step.node.demand = self.numbering_demand(keys, step.node.estimated_rows);
         step.node.lines.extend(self.line("keys", keys.iter().map(Column::expr)));
         step
     }

@@ -117,6 +117,8 @@ pub struct FilterSource {
     pub id: Option<u32>,
     pub probe: Expr,
     pub build: Expr,
+    /// Of the probe side's keys, by estimate.
+    pub passing_share: f64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -24,6 +24,10 @@ const MAX_CONNECTIONS: u32 = 8;
 const SQLITE_SETTINGS: &str =
     "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
 
+/// A power cut may take the last moments of the history, but does not damage it.
+const SQLITE_HISTORY_SETTINGS: &str =
+    "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The URL is left out, as it may hold a password.
@@ -75,7 +79,23 @@ impl StateStore {
         };
         // Also covers SQLite's first switch to WAL, which fails rather than waits when it is busy.
         let _migrating = store.lock("migrations").await?;
-        migrations::run(&store).await?;
+        migrations::run(&store, migrations::STATE).await?;
+        Ok(store)
+    }
+
+    /// Where the history's tables are. Under SQLite, which has one writer at a time, that is a file
+    /// of their own: `state.history.db` beside `state.db`.
+    pub async fn for_history(&self) -> Result<Self> {
+        let pool = match &self.backend {
+            Backend::Sqlite { lock_folder } => {
+                let file = lock_folder.with_extension("").with_extension("history.db");
+                sqlite_pool(&file, SQLITE_HISTORY_SETTINGS)?
+            }
+            Backend::Postgres => self.pool.clone(),
+        };
+        let store = Self { pool, backend: self.backend.clone() };
+        let _migrating = store.lock("migrations").await?;
+        migrations::run(&store, migrations::HISTORY).await?;
         Ok(store)
     }
 
@@ -84,13 +104,7 @@ impl StateStore {
         let file = file.canonicalize().or(std::path::absolute(file)).map_err(file_error(file))?;
         let lock_folder = file.with_added_extension("locks");
         std::fs::create_dir_all(&lock_folder).map_err(file_error(&lock_folder))?;
-        let escaped = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
-        let pool = pool_options()
-            .test_before_acquire(false)
-            .after_connect(|connection, _| {
-                Box::pin(async move { connection.execute(SQLITE_SETTINGS).await.map(drop) })
-            })
-            .connect_lazy(&format!("sqlite:{escaped}?mode=rwc"))?;
+        let pool = sqlite_pool(&file, SQLITE_SETTINGS)?;
         Ok(Self { pool, backend: Backend::Sqlite { lock_folder: lock_folder.into() } })
     }
 
@@ -115,6 +129,16 @@ impl StateStore {
             Backend::Postgres => self.pool.begin().await,
         }
     }
+}
+
+fn sqlite_pool(file: &Path, settings: &'static str) -> sqlx::Result<AnyPool> {
+    let escaped = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+    pool_options()
+        .test_before_acquire(false)
+        .after_connect(move |connection, _| {
+            Box::pin(async move { connection.execute(settings).await.map(drop) })
+        })
+        .connect_lazy(&format!("sqlite:{escaped}?mode=rwc"))
 }
 
 fn pool_options() -> AnyPoolOptions {

@@ -22,17 +22,28 @@ macro_rules! step {
     };
 }
 
-const STEPS: &[Step] = &[step!("0001_catalog_and_writes")];
+/// Tables that are migrated together.
+pub(crate) struct Schema {
+    steps: &'static [Step],
+    /// The table that lists the steps that were taken.
+    ledger: &'static str,
+}
 
-pub(crate) async fn run(store: &StateStore) -> Result<()> {
-    let migrations = (1..).zip(STEPS).map(|(version, step)| {
+pub(crate) const STATE: Schema =
+    Schema { steps: &[step!("0001_catalog_and_writes")], ledger: "_sqlx_migrations" };
+pub(crate) const HISTORY: Schema =
+    Schema { steps: &[step!("history/0001_queries_and_lessons")], ledger: "history_migrations" };
+
+pub(crate) async fn run(store: &StateStore, schema: Schema) -> Result<()> {
+    let migrations = (1..).zip(schema.steps).map(|(version, step)| {
         let sql = match store.backend {
             Backend::Sqlite { .. } => step.sqlite,
             Backend::Postgres => step.postgres,
         };
         Migration::new(version, step.name.into(), MigrationType::Simple, sql.into_sql_str(), false)
     });
-    let migrator = Migrator::with_migrations(migrations.collect());
+    let mut migrator = Migrator::with_migrations(migrations.collect());
+    migrator.dangerous_set_table_name(schema.ledger);
     migrator.run(&store.pool).await.map_err(|error| match error {
         MigrateError::VersionMissing(version) => Error::NewerRelease(version),
         MigrateError::Execute(error) => Error::Database(error),

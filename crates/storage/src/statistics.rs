@@ -15,7 +15,8 @@ use parquet::file::metadata::RowGroupMetaData;
 
 use crate::formats::Origin;
 use crate::formats::parquet::{DictionarySample, FileColumn, Footer, dictionary_range};
-use crate::formats::text::{Dialect, TextStream};
+use crate::formats::text::{Dialect, SPLIT_BYTES, TextStream};
+use crate::scan::reading_bytes;
 use crate::{DataFile, Result, Snapshot, Storage};
 
 const MAX_SAMPLED_FOOTERS: usize = 64;
@@ -46,12 +47,28 @@ impl Storage {
         let row_count = (sampled_rows * scale + text_rows).round() as u64;
 
         let file_bytes = total_bytes(&snapshot.files);
-        let mut statistics = TableStatistics { row_count, file_bytes, ..Default::default() };
+        let row_groups = sample.iter().map(|(_, footer)| footer.row_groups().len()).sum::<usize>();
+        let splits = text.iter().map(|file| file.bytes.div_ceil(SPLIT_BYTES)).sum::<u64>();
+        let range_count = (row_groups as f64 * scale).round() as u64 + splits;
+        let split_bytes = file_bytes / range_count.max(1);
+        let mut statistics = TableStatistics {
+            row_count,
+            file_bytes,
+            range_count,
+            split_bytes,
+            ..Default::default()
+        };
         let mut budget_bytes = MAX_TOTAL_DICTIONARY_BYTES;
         let data_columns = if sampled_rows > 0.0 { snapshot.table.data_columns() } else { &[] };
         for (position, column) in data_columns.iter().enumerate() {
             let mut chunks = ColumnChunks::find(&sample, column, position);
             chunks.scale = row_count as f64 / sampled_rows;
+            let largest = chunks
+                .chunks
+                .iter()
+                .map(|chunk| reading_bytes(chunk.row_group.column(chunk.leaf)))
+                .max();
+            statistics.chunk_bytes.extend(largest.map(|bytes| (column.name.clone(), bytes as u64)));
             statistics
                 .columns
                 .insert(column.name.clone(), chunks.estimate(snapshot, &mut budget_bytes).await);

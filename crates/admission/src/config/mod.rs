@@ -49,11 +49,14 @@ pub struct Placement {
 pub struct Pools {
     allocations: Option<Allocations>,
     site: Site,
+    /// Without either file, Impala's bounds on the queue do not apply.
+    is_configured: bool,
 }
 
 impl Pools {
     pub fn parse(allocations: Option<&str>, site: Option<&str>) -> Result<Self, ConfigError> {
         Ok(Self {
+            is_configured: allocations.is_some() || site.is_some(),
             allocations: allocations
                 .map(Allocations::parse)
                 .transpose()
@@ -104,11 +107,13 @@ impl Pools {
             max_running: scaled(site::RUNNING_MULTIPLE).or(limit(site::RUNNING)),
             max_queued: scaled(site::QUEUED_MULTIPLE)
                 .or(number(site::QUEUED).map(|count| count as u64))
-                .unwrap_or(200),
+                .or(self.is_configured.then_some(200)),
             max_bytes: scaled(site::MEMORY_MULTIPLE).or(of_cluster).map(|bytes| bytes / executors),
-            queue_timeout: Duration::from_millis(
-                number(site::QUEUE_TIMEOUT).map_or(60_000, |millis| millis as u64),
-            ),
+            queue_timeout: self.is_configured.then(|| {
+                Duration::from_millis(
+                    number(site::QUEUE_TIMEOUT).map_or(60_000, |millis| millis as u64),
+                )
+            }),
             min_query_bytes: positive(site::MIN_QUERY_MEMORY).unwrap_or(0),
             max_query_bytes: positive(site::MAX_QUERY_MEMORY),
             clamps_mem_limit: self

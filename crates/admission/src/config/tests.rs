@@ -84,8 +84,8 @@ fn a_pool_takes_its_own_properties_then_the_general_ones() {
         [Some(250 << 20), Some(700), None]
     );
     assert_eq!(
-        (teams.max_queued, teams.queue_timeout.as_secs(), teams.clamps_mem_limit),
-        (200, 60, true)
+        (teams.max_queued, teams.queue_timeout, teams.clamps_mem_limit),
+        (Some(200), Some(Duration::from_secs(60)), true)
     );
 }
 

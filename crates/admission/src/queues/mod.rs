@@ -1,6 +1,6 @@
 //! The queries that run or wait, and the order in which they start.
 //!
-//! Small queries pass large ones. A large query that has waited long enough goes first, but holds
+//! Small queries pass large ones, whose estimates leave them an eighth of the memory. A large query that has waited long enough goes first, but holds
 //! small ones back only while it is they, and not other large ones, that it is waiting for.
 
 mod report;
@@ -8,10 +8,12 @@ mod report;
 mod tests;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::convert::identity;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::report::{PoolReport, QueryReport};
+use crate::limits::for_large_queries;
 use crate::{Limits, Placement, Pools};
 
 /// After this long, or half its pool's timeout, a large query is passed no more.
@@ -42,7 +44,7 @@ pub struct Request {
 }
 
 /// Later ones are greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(u64);
 
 /// With the reason.
@@ -57,6 +59,8 @@ struct Entry {
     request: Request,
     limits: Limits,
     claim_bytes: u64,
+    /// More than its claim, if it has grown.
+    observed_bytes: u64,
     submitted: Instant,
     status: Status,
 }
@@ -111,17 +115,20 @@ struct Obstacle {
 impl Usage {
     fn add(&mut self, entry: &Entry) {
         let (count, bytes) = self.of_pools.entry(entry.pool().to_owned()).or_default();
-        (*count, *bytes) = (*count + 1, bytes.saturating_add(entry.claim_bytes));
-        self.bytes = self.bytes.saturating_add(entry.claim_bytes);
+        let taken = entry.claim_bytes.max(entry.observed_bytes);
+        (*count, *bytes) = (*count + 1, bytes.saturating_add(taken));
+        self.bytes = self.bytes.saturating_add(taken);
     }
 
-    fn obstacle(&self, entry: &Entry, node_bytes: u64) -> Option<Obstacle> {
+    /// `usable` gives the part of a limit on memory that the query may count on.
+    fn obstacle(&self, entry: &Entry, node_bytes: u64, usable: fn(u64) -> u64) -> Option<Obstacle> {
         let (count, bytes) = self.of_pools.get(entry.pool()).copied().unwrap_or_default();
         if let Some(limit) = entry.limits.max_running.filter(|limit| count >= *limit) {
             let reason = format!("number of running queries {count} is at or over limit {limit}");
             return Some(Obstacle { reason, concerns_all_pools: false });
         }
         let shortage = |limit: u64, used, concerns_all_pools| {
+            let limit = usable(limit);
             let place = if concerns_all_pools { "on the host" } else { "in the pool" };
             (used > limit.saturating_sub(entry.claim_bytes)).then(|| {
                 let [needed, free] = [entry.claim_bytes, limit.saturating_sub(used)].map(megabytes);
@@ -169,9 +176,11 @@ impl Queues {
     pub fn submit(&mut self, request: Request, now: Instant) -> Ticket {
         let limits = self.pools.limits(&request.placement.pool, self.executors);
         let claim_bytes = limits.claim(request.mem_limit, request.estimated_bytes, self.node_bytes);
-        let (pool, max_queued) = (request.placement.pool.clone(), limits.max_queued);
+        let (pool, max_queued) =
+            (request.placement.pool.clone(), limits.max_queued.unwrap_or(u64::MAX));
         let status = Status::Queued(String::new());
-        let mut entry = Entry { request, limits, claim_bytes, submitted: now, status };
+        let mut entry =
+            Entry { request, limits, claim_bytes, observed_bytes: 0, submitted: now, status };
         if let Some(reason) = self.exceeded_quota(&entry.request.placement) {
             entry.reject(&reason);
         }
@@ -214,6 +223,11 @@ impl Queues {
         self.entries[&ticket].claim_bytes
     }
 
+    /// Notes what a running query has taken. Any excess over its claim is not given to another.
+    pub fn observe(&mut self, ticket: Ticket, bytes: u64) {
+        self.entries.entry(ticket).and_modify(|entry| entry.observed_bytes = bytes);
+    }
+
     pub fn release(&mut self, ticket: Ticket, now: Instant) {
         self.entries.remove(&ticket);
         self.advance(now);
@@ -230,7 +244,8 @@ impl Queues {
         }
         let is_fifo = self.order == Order::Fifo;
         let is_due = |entry: &Entry| {
-            is_fifo || now - entry.submitted >= MAX_TIME_PASSED.min(entry.limits.queue_timeout / 2)
+            let timeout = entry.limits.queue_timeout.unwrap_or(Duration::MAX);
+            is_fifo || now - entry.submitted >= MAX_TIME_PASSED.min(timeout / 2)
         };
         let mut queued: Vec<_> =
             self.entries.values_mut().filter(|entry| entry.is_queued()).collect();
@@ -245,14 +260,24 @@ impl Queues {
             let (pool, is_large) =
                 (Some(entry.pool().to_owned()), entry.request.lane == Lane::Large);
             let held = if is_large { &held_large } else { &held_small };
+            // A claim that the user or the pool has set is taken at its word.
+            let leaves_room = is_large
+                && !is_fifo
+                && entry.request.mem_limit.is_none()
+                && entry.claim_bytes <= entry.request.estimated_bytes;
+            let among_large = usage_of_large.obstacle(
+                entry,
+                self.node_bytes,
+                if leaves_room { for_large_queries } else { identity },
+            );
+            let waits_for_small = among_large.is_none();
             let reason = if held.contains(&None) || held.contains(&pool) {
                 "earlier queries are waiting".to_owned()
             } else if let Some(Obstacle { reason, concerns_all_pools }) =
-                usage.obstacle(entry, self.node_bytes)
+                usage.obstacle(entry, self.node_bytes, identity).or(among_large)
             {
                 let scope = pool.filter(|_| !concerns_all_pools);
-                if is_fifo || !is_large || usage_of_large.obstacle(entry, self.node_bytes).is_none()
-                {
+                if is_fifo || !is_large || waits_for_small {
                     held_small.insert(scope.clone());
                 }
                 held_large.insert(scope);
@@ -265,7 +290,7 @@ impl Queues {
                 }
                 continue;
             };
-            let timeout = entry.limits.queue_timeout;
+            let timeout = entry.limits.queue_timeout.unwrap_or(Duration::MAX);
             entry.status = match now - entry.submitted >= timeout {
                 true => Status::Rejected(format!(
                     "Admission for query exceeded timeout {}ms in pool {}. Queued reason: {reason}",

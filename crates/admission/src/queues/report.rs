@@ -12,9 +12,9 @@ use super::{Entry, Lane, Queues, Status};
 pub struct PoolReport {
     pub name: String,
     pub max_running: Option<u64>,
-    pub max_queued: u64,
+    pub max_queued: Option<u64>,
     pub max_bytes: Option<u64>,
-    pub queue_timeout_ms: u128,
+    pub queue_timeout_ms: Option<u128>,
     pub running: Vec<QueryReport>,
     pub queued: Vec<QueryReport>,
 }
@@ -51,7 +51,7 @@ impl Queues {
                 max_running: limits.max_running,
                 max_queued: limits.max_queued,
                 max_bytes: limits.max_bytes,
-                queue_timeout_ms: limits.queue_timeout.as_millis(),
+                queue_timeout_ms: limits.queue_timeout.map(|timeout| timeout.as_millis()),
                 running: entries
                     .clone()
                     .filter(|entry| entry.status == Status::Running)

@@ -103,7 +103,29 @@ fn an_estimate_larger_than_the_pool_still_runs() {
         ..bench.request("ada", "p", 0, Lane::Large)
     };
     let ticket = bench.queues.submit(request, bench.now);
-    assert!(bench.runs(ticket) && bench.queues.claim_bytes(ticket) == 100 * MB);
+    assert!(bench.runs(ticket) && bench.queues.claim_bytes(ticket) == 100 * MB / 8 * 7);
+}
+
+#[test]
+fn estimates_leave_room_for_small_queries_and_growth_is_counted() {
+    let mut bench = Bench::new(Arc::default(), Order::Lanes, 1, 80 * MB);
+    let submit = |bench: &mut Bench, size: u64, lane| {
+        let request = bench.request("ada", "", 0, lane);
+        bench
+            .queues
+            .submit(Request { mem_limit: None, estimated_bytes: size * MB, ..request }, bench.now)
+    };
+    let [first, second, third] = [40, 30, 5].map(|size| submit(&mut bench, size, Lane::Large));
+    bench.wait(3_600_000);
+    let small = submit(&mut bench, 10, Lane::Small);
+    assert!(bench.runs(second) && !bench.runs(third) && bench.runs(small));
+
+    bench.queues.observe(first, 66 * MB);
+    bench.queues.release(second, bench.now);
+    assert!(!bench.runs(third));
+    bench.queues.observe(first, 60 * MB);
+    bench.wait(1);
+    assert!(bench.runs(third));
 }
 
 #[test]
@@ -185,6 +207,14 @@ fn in_random_workloads_no_limit_is_exceeded_nothing_starves_and_no_slot_leaks() 
                 };
                 let [user, pool] = [2, 3].map(|count| random.random_range(0..count).to_string());
                 let request = bench.request(&user, &pool, random.random_range(size) * MB, lane);
+                let request = match random.random_bool(0.5) {
+                    true => Request {
+                        mem_limit: None,
+                        estimated_bytes: request.mem_limit.unwrap(),
+                        ..request
+                    },
+                    false => request,
+                };
                 steps_left
                     .insert(bench.queues.submit(request, bench.now), random.random_range(1..10));
             }

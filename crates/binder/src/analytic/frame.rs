@@ -135,11 +135,11 @@ pub(super) fn distances(frame: &ast::Frame) -> Vec<&ast::Expr> {
 }
 
 /// `direction` is 1 or -1. A distance of zero is the current row, whatever its type.
-fn offset(distance: Value, direction: i8) -> Value {
+pub(super) fn offset(distance: Value, direction: i8) -> Value {
     match distance {
         Value::Int(count) => Value::Int(count * i64::from(direction)),
-        Value::Decimal(digits @ 1..) => Value::Decimal(digits * i128::from(direction)),
-        Value::Float(value) if value > 0.0 => Value::Float(value * f64::from(direction)),
+        Value::Decimal(digits) if digits != 0 => Value::Decimal(digits * i128::from(direction)),
+        Value::Float(value) if value != 0.0 => Value::Float(value * f64::from(direction)),
         _ => Frame::CURRENT_ROW,
     }
 }

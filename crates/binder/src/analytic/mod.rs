@@ -1,6 +1,7 @@
 //! Functions with an OVER clause.
 
 mod frame;
+mod mirror;
 
 use nyala_expr::{ColumnId, Expr};
 use nyala_functions::FunctionKind;
@@ -128,7 +129,8 @@ impl Binder<'_> {
                 .map(|key| self.hold_own(key, &mut computed))
                 .collect();
             let order_by = self.sort_keys(last.order_by, &mut computed);
-            let window = Window { partition_by, order_by, calls, rank_limit: None };
+            let mut window = Window { partition_by, order_by, calls, rank_limit: None };
+            mirror::look_backwards(&mut window);
             plan = plan.compute(computed).under(Operator::Window(window));
         }
         plan

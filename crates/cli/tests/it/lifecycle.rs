@@ -20,8 +20,11 @@ pub fn numbers(places: u32) -> String {
     format!("(SELECT {} AS n FROM {}) numbers", terms.join(" + "), tables.join(", "))
 }
 
+#[track_caller]
 pub fn wait_until(condition: impl Fn() -> bool) {
+    let started = std::time::Instant::now();
     while !condition() {
+        assert!(started.elapsed() < Duration::from_secs(120), "waited in vain");
         std::thread::sleep(Duration::from_millis(2));
     }
 }

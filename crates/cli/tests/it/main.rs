@@ -4,6 +4,7 @@ mod admission;
 mod command_line;
 mod crash;
 mod definitions;
+mod estimates;
 mod folders;
 mod large_statements;
 mod lifecycle;

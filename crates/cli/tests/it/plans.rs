@@ -123,9 +123,13 @@ fn plans() {
     settings.set_prepend_module_to_snapshot(false);
     settings.set_omit_expression(true);
     for &(name, sql) in CASES {
-        // File sizes depend on the Parquet library's version.
+        // File sizes, and so the estimates, depend on the Parquet library's version.
         let lines = warehouse.rows(&format!("explain {sql}"));
-        let plan: Vec<_> = lines.iter().filter_map(|line| line.split(" size=").next()).collect();
+        let plan: Vec<_> = lines
+            .iter()
+            .skip_while(|line| line.starts_with("Estimate") || *line == "(empty)")
+            .filter_map(|line| line.split(" size=").next())
+            .collect();
         let sql = sql.split_whitespace().collect::<Vec<_>>().join(" ");
         settings.bind(|| insta::assert_snapshot!(name, format!("{sql}\n\n{}", plan.join("\n"))));
     }

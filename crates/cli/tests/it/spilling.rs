@@ -129,6 +129,8 @@ fn analytic_functions_spill() {
         "ntile(7) OVER (ORDER BY s) + round(cume_dist() OVER (ORDER BY s) * 8)",
         "round(percent_rank() OVER (PARTITION BY k ORDER BY s) * 8)",
         "lag(n) OVER (ORDER BY s)",
+        "sum(k) OVER (ORDER BY s ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)",
+        "last_value(n) OVER (ORDER BY s ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)",
         "sum(k) OVER (PARTITION BY n % 1000 ORDER BY s ROWS BETWEEN 1 PRECEDING AND UNBOUNDED FOLLOWING)",
     ];
     let queries = queries.map(|call| {

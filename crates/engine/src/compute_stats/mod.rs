@@ -5,6 +5,7 @@ mod incremental;
 mod measure;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use itertools::Itertools;
 use nyala_catalog::{Column, ComputedStatistics, Table};
@@ -14,8 +15,9 @@ use nyala_syntax::statement::ComputeStats;
 use nyala_types::Value;
 
 use self::measure::{Distinct, Measurer};
+use crate::estimate::Estimate;
 use crate::rows::Rows;
-use crate::statement::StatementContext;
+use crate::statement::{StatementContext, max_streams};
 use crate::{Error, Query, Result, definition};
 
 /// What is to be stored.
@@ -33,8 +35,9 @@ struct PartitionFindings {
     has_new_sketches: bool,
 }
 
-/// For a scan of every column, with a sketch and a sample of each.
-const MEASURING_BYTES: u64 = 32 << 20;
+/// For the sketch and the sample of one column.
+const MEASURING_BYTES: u64 = 1 << 20;
+const NANOS_PER_VALUE: u64 = 15;
 
 pub(crate) async fn run(
     cx: &StatementContext,
@@ -54,12 +57,9 @@ pub(crate) async fn run(
         Some(filter) => Some(definition::picked_partitions(cx, table, filter, false).await?),
         None => None,
     };
-    query.set_fields(Rows::summary_fields());
+    query.set_fields(Rows::summary_fields())?;
     query.announce_planned();
-    // A few bytes of a file are about as much work as a row of a query.
-    let demand =
-        nyala_physical::Demand { bytes: MEASURING_BYTES, rows: total_bytes(&snapshot) / 8 };
-    let _slot = cx.engine.admission.admit(query, demand).await?;
+    let _slot = cx.admit(query, estimate(cx, &snapshot, &columns).await?).await?;
 
     let measurer = Measurer { cx, query, table, columns: &columns };
     let findings = if request.incremental && table.partition_key_count > 0 {
@@ -80,6 +80,20 @@ pub(crate) async fn run(
     };
     query.send(Rows::summary(summary).batch).await;
     Ok(())
+}
+
+async fn estimate(
+    cx: &StatementContext,
+    snapshot: &Snapshot,
+    columns: &[&Column],
+) -> Result<Estimate> {
+    let statistics = cx.engine.storage.statistics(snapshot).await?;
+    let (names, count) = (columns.iter().map(|column| column.name.as_str()), columns.len() as u64);
+    Ok(Estimate {
+        bytes: statistics.reading_bytes(names, max_streams(&cx.options)) + count * MEASURING_BYTES,
+        time: Duration::from_nanos(statistics.row_count.saturating_mul(count * NANOS_PER_VALUE)),
+        ..Estimate::default()
+    })
 }
 
 fn total_bytes(snapshot: &Snapshot) -> u64 {

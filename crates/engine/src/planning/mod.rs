@@ -91,11 +91,12 @@ fn plan(
         expression_rewrites: cx.options.enable_expr_rewrites,
         plan_rewrites: cx.options.enable_plan_rewrites,
         runtime_filters: cx.options.runtime_filter_mode != RuntimeFilterMode::Off,
-        memory_bytes: nyala_exec::budget_bytes(&cx.task),
+        memory_bytes: cx.memory_limit_bytes,
     };
     nyala_optimizer::rewrite(&mut query, functions, settings)
         .map_err(|e| Error::analysis(e.to_string()))?;
     let sources = Handle::current().block_on(Sources::open(cx, &mut query))?;
+    let query_signature = nyala_physical::signature_of_query(&query);
     nyala_optimizer::arrange(&mut query, settings);
 
     let environment = Environment {
@@ -105,6 +106,7 @@ fn plan(
         max_streams: max_streams(&cx.options),
         batch_rows: cx.task.session_config().batch_size(),
         read_options: cx.options.read_options(),
+        query_signature,
     };
     Ok(match target {
         None => nyala_physical::lower_query(&query, &environment)?,

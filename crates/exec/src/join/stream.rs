@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::AcqRel;
 
 use arrow::array::RecordBatch;
-use arrow::compute::BatchCoalescer;
+
 use datafusion_common::Result;
 use datafusion_physical_plan::SendableRecordBatchStream;
 use futures::TryStreamExt;
@@ -17,6 +17,7 @@ use tokio::task::coop::consume_budget;
 use super::JoinMetrics;
 use super::build::{BuildSide, Prepared};
 use super::probe::{Expansion, Step};
+use crate::Coalescer;
 use crate::operator::timed;
 use crate::shared_work::Claim;
 
@@ -27,7 +28,7 @@ pub(super) struct ProbeStream {
     /// The rest of an input batch that was larger than `batch_size`.
     remainder: Option<RecordBatch>,
     unfinished: Option<Expansion>,
-    output: BatchCoalescer,
+    output: Coalescer,
     batch_size: usize,
     metrics: JoinMetrics,
 }
@@ -47,8 +48,8 @@ impl ProbeStream {
         metrics: JoinMetrics,
     ) -> Self {
         // Batches that are at least a quarter full are not worth copying.
-        let output = BatchCoalescer::new(Arc::clone(&build.layout.output.schema), batch_size)
-            .with_biggest_coalesce_batch_size(Some(batch_size / 4));
+        let output =
+            Coalescer::new(Arc::clone(&build.layout.output.schema), batch_size, batch_size / 4);
         Self {
             build,
             _claim: claim,
@@ -63,7 +64,7 @@ impl ProbeStream {
 
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            if let Some(batch) = self.output.next_completed_batch() {
+            if let Some(batch) = self.output.next_batch() {
                 return Ok(Some(batch));
             }
             if matches!(self.phase, Phase::Done) {
@@ -74,10 +75,10 @@ impl ProbeStream {
             let _timer = self.metrics.time.timer();
             self.unfinished = step.unfinished;
             if let Some(batch) = step.output {
-                self.output.push_batch(batch)?;
+                self.output.push(batch)?;
             }
             if matches!(self.phase, Phase::Done) {
-                self.output.finish_buffered_batch()?;
+                self.output.flush()?;
             }
         }
     }

@@ -50,6 +50,8 @@ pub(super) fn share_passing(
     let (hits, buckets) = (passed.filter(|passes| *passes).count() as f64, quantiles.len() as f64);
     let of_rest = match quantiles.len() {
         0 => if_uniform,
+        // A range that holds the middles of so many buckets may be one bucket longer or shorter.
+        _ if (if_uniform * buckets - hits).abs() <= 1.0 => if_uniform,
         _ => if_uniform.clamp((hits - 0.5) / buckets, (hits + 0.5) / buckets).min(1.0),
     };
     let share = of_nulls + (1.0 - null_share) * (of_frequent + rest.max(0.0) * of_rest);

@@ -8,7 +8,6 @@ mod file;
 mod filter;
 mod indexes;
 mod metrics;
-mod output;
 mod pruning;
 mod queue;
 mod range;
@@ -16,6 +15,8 @@ mod sieve;
 #[cfg(test)]
 mod tests;
 mod worker;
+
+pub(crate) use range::reading_bytes;
 
 use std::fmt;
 use std::sync::Arc;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use datafusion_common::{Result, internal_err};
 use datafusion_execution::memory_pool::MemoryReservation;
 use nyala_exec::QueryContext;
+use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::Scan;
 use super::file::{Format, OpenFile, Source};
@@ -21,6 +22,14 @@ use crate::formats::{Decoded, Window};
 const DECODER_BYTES: usize = 3 << 20;
 /// Where rows hold long lists, a window is cut to about this many values.
 const WINDOW_NESTED_VALUES: i128 = 1 << 19;
+
+/// The chunk as it is stored, and what its decoder holds.
+pub(crate) fn reading_bytes(chunk: &ColumnChunkMetaData) -> usize {
+    // A damaged footer may say anything, and is reported when the chunk is read.
+    let size = |bytes: i64, most: usize| usize::try_from(bytes).unwrap_or(0).min(most);
+    size(chunk.compressed_size(), u32::MAX as usize)
+        + size(chunk.uncompressed_size(), DECODER_BYTES)
+}
 
 /// For a row group of which nested leaves with these counts of values are read.
 fn max_window_rows(rows: i64, value_counts: impl Iterator<Item = i64>) -> usize {
@@ -168,9 +177,7 @@ impl RangeReader {
             wanted.push(slot);
             for chunk in leaves.iter().map(|column| row_group.column(column.leaf)) {
                 let range = chunk_range(chunk, file_bytes).map_err(|p| origin(slot).error(p))?;
-                let decoder_bytes = (chunk.uncompressed_size() as usize).min(DECODER_BYTES);
-                reading
-                    .reserve(&self.memory, (range.end - range.start) as usize + decoder_bytes)?;
+                reading.reserve(&self.memory, reading_bytes(chunk))?;
                 ranges.push(range);
             }
         }

@@ -9,14 +9,14 @@ use datafusion_common::Result;
 use datafusion_execution::TaskContext;
 use datafusion_execution::memory_pool::MemoryConsumer;
 use datafusion_physical_plan::metrics::RecordOutput;
-use nyala_exec::QueryContext;
+use nyala_exec::{Coalescer, QueryContext, without_waste};
 
 use super::Scan;
 use super::file::OpenFile;
 use super::filter::Filter;
 use super::indexes::possible_rows;
 use super::metrics::ScanMetrics;
-use super::output::Output;
+
 use super::pruning::Pruner;
 use super::range::{RangeReader, Reading};
 use super::sieve::Sieve;
@@ -27,7 +27,7 @@ const TIME_SLICE: Duration = Duration::from_millis(5);
 pub(super) struct Worker {
     reading: Reading,
     sieve: Sieve,
-    output: Output,
+    output: Coalescer,
     window_rows: usize,
     files_visited: usize,
     file: Option<Arc<OpenFile>>,
@@ -47,7 +47,7 @@ impl Worker {
         let window_rows = task.session_config().batch_size().max(1);
         let consumer = MemoryConsumer::new(format!("scan of {}", scan.snapshot.table.name));
         Self {
-            output: Output::new(scan.schema.clone(), window_rows),
+            output: Coalescer::new(scan.schema.clone(), window_rows, window_rows / 3),
             reading: Reading {
                 scan,
                 query,
@@ -66,8 +66,10 @@ impl Worker {
 
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            if let Some(batch) = self.output.next_batch()? {
-                return Ok(Some(batch.record_output(&self.reading.metrics.baseline)));
+            if let Some(batch) = self.output.next_batch() {
+                return Ok(Some(
+                    without_waste(batch)?.record_output(&self.reading.metrics.baseline),
+                ));
             }
             if self.is_finished {
                 return Ok(None);
@@ -100,7 +102,7 @@ impl Worker {
 
     fn finish(&mut self) -> Result<()> {
         (self.reader, self.is_finished) = (None, true);
-        Ok(self.output.flush()?)
+        self.output.flush()
     }
 
     async fn open_file(&mut self, index: usize) -> Result<()> {

@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
+use datafusion_common_runtime::JoinSet;
 use datafusion_execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use nyala_catalog::{FileFormat, Table, TableId};
 use nyala_types::{Field, Value, arrow_schema};
-use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::commit::{refuse_view, same_columns};

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::formats::{FormatError, Problem};
 
 /// Tests cross many boundaries with little data.
-pub(super) const SPLIT_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 4 << 20 };
+pub(crate) const SPLIT_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 4 << 20 };
 /// Read on both sides of a split, to find the ends of the lines that cross its edges.
 pub(super) const FIRST_MARGIN_BYTES: u64 = SPLIT_BYTES / 256;
 pub(super) const MAX_LINE_BYTES: u64 = 256 << 20;
