@@ -15,6 +15,8 @@ import engines
 import small_queries
 
 LARGE_SHARE = 0.2
+# Started at one instant, the clients' first small queries would compete only with each other.
+START_INTERVAL_S = 0.25
 # A client that is still in a query this long after the deadline is taken to be stuck.
 GRACE_S = 2 * engines.QUERY_TIMEOUT_S
 
@@ -74,6 +76,7 @@ def run(
 
 def _run_client(workload: Workload, number: int, deadline: float) -> Tally:
     client = _Client(workload, Random(f"{workload.seed} {number}"))
+    time.sleep(number * START_INTERVAL_S)
     while time.monotonic() < deadline:
         try:
             client.send_next()

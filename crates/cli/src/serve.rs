@@ -29,6 +29,7 @@ async fn serve(flags: ServeFlags) -> Result<()> {
     let Some(engine) = stop.run_until_cancelled(Engine::open(config)).await.transpose()? else {
         return Ok(());
     };
+    crate::allocator::keep_no_more_than(engine.memory_limit_bytes());
     let config = ServerConfig {
         bind: flags.bind,
         port_offset: flags.port_offset,

@@ -35,6 +35,7 @@ struct State {
     queues: Queues,
     /// Of each query in the queues.
     memory: HashMap<Ticket, Arc<QueryPool>>,
+    process: Arc<Budget>,
     changed: Instant,
     watcher: Watcher,
     /// By pool and size, so that a new size starts a new budget.
@@ -66,14 +67,21 @@ impl Admission {
     pub fn open(
         files: PoolFiles,
         order: Order,
-        process_bytes: u64,
+        process: Arc<Budget>,
         max_small_time: Duration,
     ) -> Result<Self> {
         let has_pool_files = files != PoolFiles::default();
         let (watcher, pools) = Watcher::open(files).map_err(Error::Execution)?;
-        let queues = Queues::new(Arc::new(pools), order, EXECUTORS, process_bytes);
+        let queues = Queues::new(Arc::new(pools), order, EXECUTORS, process.limit_bytes() as u64);
         let (memory, budgets) = Default::default();
-        let state = Mutex::new(State { queues, memory, changed: Instant::now(), watcher, budgets });
+        let state = Mutex::new(State {
+            queues,
+            memory,
+            process,
+            changed: Instant::now(),
+            watcher,
+            budgets,
+        });
         Ok(Self { state, released: Notify::new(), has_pool_files, max_small_time })
     }
 
@@ -180,9 +188,13 @@ impl State {
 
     /// Shows the queues what the queries have grown to, and gives those that start their claims.
     fn change<T>(&mut self, change: impl FnOnce(&mut Queues, Instant) -> T) -> T {
+        let mut of_others = self.process.taken_bytes() as u64;
         for (ticket, memory) in &self.memory {
-            self.queues.observe(*ticket, memory.taken_bytes());
+            let (bytes, is_stalled) = (memory.taken_bytes(), memory.is_stalled());
+            self.queues.observe(*ticket, bytes, is_stalled);
+            of_others = of_others.saturating_sub(bytes);
         }
+        self.queues.observe_others(of_others);
         self.changed = Instant::now();
         let outcome = change(&mut self.queues, self.changed);
         self.grant_claims();

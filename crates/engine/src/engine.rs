@@ -81,17 +81,19 @@ impl Engine {
             // The other fifth is for what no pool counts.
             None => machine_memory_bytes()? / 5 * 4,
         };
+        let memory = Arc::new(Budget::for_process(mem_limit));
+        let admission = Admission::open(
+            config.pool_files,
+            config.admission_order,
+            Arc::clone(&memory),
+            threads.max_short_time(),
+        )?;
         Ok(Arc::new(Self {
             catalog,
             storage,
             default_options: config.default_options,
-            memory: Arc::new(Budget::for_process(mem_limit)),
-            admission: Admission::open(
-                config.pool_files,
-                config.admission_order,
-                mem_limit,
-                threads.max_short_time(),
-            )?,
+            memory,
+            admission,
             environment: RuntimeEnv::default(),
             registry: Arc::default(),
             statements: TaskTracker::new(),
@@ -148,6 +150,11 @@ impl Engine {
 
     pub fn resource_pools(&self) -> Vec<PoolReport> {
         self.admission.report()
+    }
+
+    /// For all queries together.
+    pub fn memory_limit_bytes(&self) -> u64 {
+        self.memory.limit_bytes() as u64
     }
 
     /// What the operators of all queries hold now.

@@ -84,13 +84,15 @@ pub(crate) struct Usage<'a> {
 
 pub(crate) fn learn(plan: &PhysicalPlan, usage: Usage<'_>, history: &History) {
     let lessons = Lessons::of(plan);
-    // What was spilled would have been held.
-    let wanted = |operator: &OperatorSummary| {
-        (operator.id, operator.peak_memory_bytes() + operator.spilled_bytes)
-    };
-    let wanted: HashMap<_, _> = usage.operators.iter().map(wanted).collect();
+    let by_id: HashMap<_, _> =
+        usage.operators.iter().map(|operator| (operator.id, operator)).collect();
     let modelled = plan.root.peak_bytes(&mut |node| {
-        let (expected, used) = (expected_of(node), wanted[&node.id] as f64);
+        let (expected, operator) = (expected_of(node), by_id[&node.id]);
+        let mut used = (operator.peak_memory_bytes() + operator.spilled_bytes) as f64;
+        // Spilled rows are compressed, so they show only the least that it would have held.
+        if operator.spilled_bytes > 0 {
+            used = used.max(expected.fixed + expected.variable);
+        }
         if used > 0.0 || expected != Expected::default() {
             for signature in subplan_signature(node).into_iter().chain([lessons.step(node)]) {
                 history.learn(signature, expected, used);

@@ -60,6 +60,14 @@ impl Budget {
         }
     }
 
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
+    pub fn taken_bytes(&self) -> usize {
+        self.taken_bytes.load(Relaxed)
+    }
+
     /// What its queries hold, whatever they have claimed.
     pub fn held_bytes(&self) -> usize {
         self.held_bytes.load(Relaxed)
@@ -89,15 +97,20 @@ struct Account {
     peak_bytes: usize,
     /// `None` unless the query is admitted and has not ended.
     claim_bytes: Option<usize>,
-    /// Whether the last refusal was for memory that other queries had.
+    /// It has had to wait long for its client, and has given up the unused part of its claim.
+    is_stalled: bool,
+    /// Whether other queries had much of the memory at the last refusal.
     was_crowded_out: bool,
 }
 
 impl Account {
     /// What no other query may have.
     fn taken_bytes(&self) -> usize {
-        self.claim_bytes
-            .map_or(self.held_bytes, |claim| claim.max(self.held_bytes + self.kept_bytes))
+        match self.claim_bytes {
+            None => self.held_bytes,
+            Some(_) if self.is_stalled => self.held_bytes + self.kept_bytes,
+            Some(claim) => claim.max(self.held_bytes + self.kept_bytes),
+        }
     }
 
     fn grow(&mut self, bytes: usize) {
@@ -128,6 +141,14 @@ impl QueryPool {
 
     pub fn taken_bytes(&self) -> u64 {
         self.account.lock().taken_bytes() as u64
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.account.lock().is_stalled
+    }
+
+    pub fn note_stall(&self) {
+        self.change(|account| account.is_stalled = true);
     }
 
     pub fn was_crowded_out(&self) -> bool {
@@ -228,7 +249,7 @@ impl MemoryPool for QueryPool {
             false => Err(tightest),
         };
         if let Err(full) = taken {
-            account.was_crowded_out = room < self.limit_bytes();
+            account.was_crowded_out = room < self.limit_bytes() / 4 * 3;
             let [asked, held, limit] = [bytes, account.held_bytes, full.limit_bytes]
                 .map(|bytes| format_bytes(bytes as u64));
             return Err(DataFusionError::ResourcesExhausted(format!(
@@ -319,6 +340,6 @@ mod tests {
 
         drop((underestimated, late));
         pools.iter().for_each(|pool| pool.set_claim(None));
-        assert_eq!((process.taken_bytes.load(Relaxed), process.held_bytes()), (0, 0));
+        assert_eq!((process.taken_bytes(), process.held_bytes()), (0, 0));
     }
 }

@@ -274,6 +274,11 @@ impl Query {
         self.status.send_modify(|status| status.is_admitted = true);
     }
 
+    pub(crate) fn announce_retry(&self) {
+        self.note("Retrying");
+        self.status.send_modify(|status| status.is_admitted = false);
+    }
+
     /// Waits for [`Self::announce_planned`], or for the end of a statement that never calls it.
     pub(crate) async fn planned(&self) -> Result<()> {
         self.wait_until(|status| status.is_planned || status.has_ended).await;
@@ -285,8 +290,15 @@ impl Query {
     pub(crate) async fn enforce_time_limit(&self) -> Infallible {
         let seconds = self.options().exec_time_limit_s;
         if seconds > 0 {
-            self.wait_until(|status| status.is_admitted).await;
-            tokio::time::sleep(Duration::from_secs(seconds.into())).await;
+            let mut left = Duration::from_secs(seconds.into());
+            while !left.is_zero() {
+                self.wait_until(|status| status.is_admitted).await;
+                let admitted = Instant::now();
+                tokio::time::timeout(left, self.wait_until(|status| !status.is_admitted))
+                    .await
+                    .ok();
+                left = left.saturating_sub(admitted.elapsed());
+            }
             self.stop(Error::Execution(format!(
                 "Query {} expired due to execution time limit of {seconds}s (EXEC_TIME_LIMIT_S)",
                 self.id

@@ -89,7 +89,10 @@ impl ResultSender {
         {
             return self.query.push(piece, None);
         }
-        self.query.wait_for_buffer(has_room).await;
+        if timeout(PATIENCE, self.query.wait_for_buffer(has_room)).await.is_err() {
+            self.query.pool.note_stall();
+            self.query.wait_for_buffer(has_room).await;
+        }
         let (piece, memory) = (Piece::Held(batch), self.memory.new_empty());
         // The rows are in memory already, so a refusal would save nothing.
         memory.grow(piece.size_bytes());

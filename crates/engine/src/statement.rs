@@ -114,7 +114,7 @@ pub(crate) async fn run(session: Arc<Session>, query: Arc<Query>, sql: String) -
 /// A statement that others crowded out waits for a larger claim. One that had all that it could
 /// have runs as one stream, which has the least in hand.
 async fn after_running_out(engine: &Arc<Engine>, query: &Query) -> Result<StatementContext> {
-    query.note("Retrying");
+    query.announce_retry();
     let mut cx = StatementContext::new(engine, query)?;
     let limit_bytes = cx.memory_limit_bytes as u64;
     cx.least_bytes = query.pool.peak_bytes().saturating_mul(4).clamp(limit_bytes / 4, limit_bytes);

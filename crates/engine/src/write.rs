@@ -89,7 +89,10 @@ async fn write(
         let inputs = execute_stream_partitioned(Arc::clone(&plan.exec), task)?;
         let inputs = inputs.into_iter().map(make_cooperative).collect();
         staged.push(cx.engine.storage.prepare(target, inputs).await?);
-        cx.learn(query, &plan, query.cpu.used() - time_before);
+        // The peak of a later plan is hidden by that of the first.
+        if staged.len() == 1 {
+            cx.learn(query, &plan, query.cpu.used() - time_before);
+        }
     }
     query.note("Files staged");
     query.begin_commit()?;

@@ -15,21 +15,27 @@ const MAX_WASTE_FACTOR: usize = 4;
 /// Rows stop waiting for company at this size. Long lists reach it, and so can a few short strings:
 /// Arrow starts a new buffer of up to 1 MB whenever it goes from sharing strings to copying them.
 const MAX_WAITING_BYTES: usize = 8 << 20;
+/// A string's view or a wide decimal, and its mark of NULL.
+const MAX_SLOT_BYTES: usize = 17;
 
 pub struct Coalescer {
     waiting: BatchCoalescer,
     ready: VecDeque<RecordBatch>,
     /// A batch with more rows than this is passed on as it is.
     max_copied_rows: usize,
-    has_variable_width: bool,
+    /// `None` if no column varies in width.
+    max_waiting_bytes: Option<usize>,
 }
 
 impl Coalescer {
     pub fn new(schema: SchemaRef, batch_rows: usize, max_copied_rows: usize) -> Self {
         let has_variable_width =
             !schema.fields().iter().all(|field| field.data_type().is_primitive());
+        // Arrow makes room for a whole batch with its first row.
+        let reserved_bytes = schema.fields().len() * batch_rows * MAX_SLOT_BYTES;
+        let max_waiting_bytes = has_variable_width.then_some(reserved_bytes + MAX_WAITING_BYTES);
         let waiting = BatchCoalescer::new(schema, batch_rows);
-        Self { waiting, ready: VecDeque::new(), max_copied_rows, has_variable_width }
+        Self { waiting, ready: VecDeque::new(), max_copied_rows, max_waiting_bytes }
     }
 
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -42,7 +48,7 @@ impl Coalescer {
         }
         self.waiting.push_batch(batch)?;
         self.take_completed()?;
-        if self.has_variable_width && self.waiting.size() > MAX_WAITING_BYTES {
+        if self.max_waiting_bytes.is_some_and(|most| self.waiting.size() > most) {
             self.flush()?;
         }
         Ok(())
@@ -101,6 +107,17 @@ mod tests {
     use arrow::array::BinaryViewArray;
 
     use super::*;
+
+    #[test]
+    fn wide_rows_still_wait_for_company() {
+        let word: ArrayRef = Arc::new(BinaryViewArray::from_iter_values(["a"]));
+        let row = RecordBatch::try_from_iter((0..100).map(|n| (n.to_string(), Arc::clone(&word))))
+            .unwrap();
+        let mut coalescer = Coalescer::new(row.schema(), 8192, 2048);
+        (0..10).for_each(|_| coalescer.push(row.clone()).unwrap());
+        coalescer.flush().unwrap();
+        assert_eq!(coalescer.next_batch().unwrap().num_rows(), 10);
+    }
 
     #[test]
     fn a_trickle_of_strings_from_a_small_dictionary_takes_little_memory() {

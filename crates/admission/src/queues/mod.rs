@@ -61,6 +61,8 @@ struct Entry {
     claim_bytes: u64,
     /// More than its claim, if it has grown.
     observed_bytes: u64,
+    /// It waits for its client, so others cannot count on its ending.
+    is_stalled: bool,
     submitted: Instant,
     status: Status,
 }
@@ -117,7 +119,9 @@ impl Usage {
         let (count, bytes) = self.of_pools.entry(entry.pool().to_owned()).or_default();
         let taken = entry.claim_bytes.max(entry.observed_bytes);
         (*count, *bytes) = (*count + 1, bytes.saturating_add(taken));
-        self.bytes = self.bytes.saturating_add(taken);
+        if !entry.is_stalled {
+            self.bytes = self.bytes.saturating_add(taken);
+        }
     }
 
     /// `usable` gives the part of a limit on memory that the query may count on.
@@ -130,7 +134,7 @@ impl Usage {
         let shortage = |limit: u64, used, concerns_all_pools| {
             let limit = usable(limit);
             let place = if concerns_all_pools { "on the host" } else { "in the pool" };
-            (used > limit.saturating_sub(entry.claim_bytes)).then(|| {
+            (entry.claim_bytes > limit.saturating_sub(used)).then(|| {
                 let [needed, free] = [entry.claim_bytes, limit.saturating_sub(used)].map(megabytes);
                 let reason = format!("not enough memory available {place}: needed {needed} but only {free} was available");
                 Obstacle { reason, concerns_all_pools }
@@ -150,13 +154,23 @@ pub struct Queues {
     executors: u64,
     /// The memory of one executor.
     node_bytes: u64,
+    /// What is held there for queries that have left the queues.
+    bytes_of_others: u64,
     entries: BTreeMap<Ticket, Entry>,
     next_ticket: u64,
 }
 
 impl Queues {
     pub fn new(pools: Arc<Pools>, order: Order, executors: u64, node_bytes: u64) -> Self {
-        Self { pools, order, executors, node_bytes, entries: BTreeMap::new(), next_ticket: 0 }
+        Self {
+            pools,
+            order,
+            executors,
+            node_bytes,
+            bytes_of_others: 0,
+            entries: BTreeMap::new(),
+            next_ticket: 0,
+        }
     }
 
     pub fn pools(&self) -> &Arc<Pools> {
@@ -179,8 +193,15 @@ impl Queues {
         let (pool, max_queued) =
             (request.placement.pool.clone(), limits.max_queued.unwrap_or(u64::MAX));
         let status = Status::Queued(String::new());
-        let mut entry =
-            Entry { request, limits, claim_bytes, observed_bytes: 0, submitted: now, status };
+        let mut entry = Entry {
+            request,
+            limits,
+            claim_bytes,
+            observed_bytes: 0,
+            is_stalled: false,
+            submitted: now,
+            status,
+        };
         if let Some(reason) = self.exceeded_quota(&entry.request.placement) {
             entry.reject(&reason);
         }
@@ -224,8 +245,23 @@ impl Queues {
     }
 
     /// Notes what a running query has taken. Any excess over its claim is not given to another.
-    pub fn observe(&mut self, ticket: Ticket, bytes: u64) {
-        self.entries.entry(ticket).and_modify(|entry| entry.observed_bytes = bytes);
+    pub fn observe(&mut self, ticket: Ticket, bytes: u64, is_stalled: bool) {
+        if let Some(entry) = self.entries.get_mut(&ticket) {
+            (entry.observed_bytes, entry.is_stalled) = (bytes, is_stalled);
+        }
+    }
+
+    pub fn observe_others(&mut self, bytes: u64) {
+        self.bytes_of_others = bytes;
+    }
+
+    /// The memory of an executor that is free, or will be without any client's help.
+    fn attainable_bytes(&self) -> u64 {
+        let stalled = self.entries.values().filter(|entry| entry.is_stalled);
+        let held = stalled
+            .map(|entry| entry.observed_bytes)
+            .fold(self.bytes_of_others, u64::saturating_add);
+        self.node_bytes.saturating_sub(held)
     }
 
     pub fn release(&mut self, ticket: Ticket, now: Instant) {
@@ -242,7 +278,7 @@ impl Queues {
                 usage_of_large.add(entry);
             }
         }
-        let is_fifo = self.order == Order::Fifo;
+        let (is_fifo, attainable_bytes) = (self.order == Order::Fifo, self.attainable_bytes());
         let is_due = |entry: &Entry| {
             let timeout = entry.limits.queue_timeout.unwrap_or(Duration::MAX);
             is_fifo || now - entry.submitted >= MAX_TIME_PASSED.min(timeout / 2)
@@ -253,6 +289,8 @@ impl Queues {
 
         let (mut held_small, mut held_large) = (Held::new(), Held::new());
         for entry in queued {
+            let Request { mem_limit, estimated_bytes, .. } = entry.request;
+            entry.claim_bytes = entry.limits.claim(mem_limit, estimated_bytes, attainable_bytes);
             if let Some(reason) = entry.impossibility(self.node_bytes) {
                 entry.reject(&reason);
                 continue;
@@ -261,23 +299,21 @@ impl Queues {
                 (Some(entry.pool().to_owned()), entry.request.lane == Lane::Large);
             let held = if is_large { &held_large } else { &held_small };
             // A claim that the user or the pool has set is taken at its word.
-            let leaves_room = is_large
-                && !is_fifo
-                && entry.request.mem_limit.is_none()
-                && entry.claim_bytes <= entry.request.estimated_bytes;
+            let leaves_room =
+                is_large && !is_fifo && mem_limit.is_none() && entry.claim_bytes <= estimated_bytes;
             let among_large = usage_of_large.obstacle(
                 entry,
-                self.node_bytes,
+                attainable_bytes,
                 if leaves_room { for_large_queries } else { identity },
             );
             let waits_for_small = among_large.is_none();
             let reason = if held.contains(&None) || held.contains(&pool) {
                 "earlier queries are waiting".to_owned()
             } else if let Some(Obstacle { reason, concerns_all_pools }) =
-                usage.obstacle(entry, self.node_bytes, identity).or(among_large)
+                usage.obstacle(entry, attainable_bytes, identity).or(among_large)
             {
                 let scope = pool.filter(|_| !concerns_all_pools);
-                if is_fifo || !is_large || waits_for_small {
+                if is_fifo || waits_for_small {
                     held_small.insert(scope.clone());
                 }
                 held_large.insert(scope);

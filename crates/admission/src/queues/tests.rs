@@ -120,12 +120,29 @@ fn estimates_leave_room_for_small_queries_and_growth_is_counted() {
     let small = submit(&mut bench, 10, Lane::Small);
     assert!(bench.runs(second) && !bench.runs(third) && bench.runs(small));
 
-    bench.queues.observe(first, 66 * MB);
+    bench.queues.observe(first, 66 * MB, false);
     bench.queues.release(second, bench.now);
     assert!(!bench.runs(third));
-    bench.queues.observe(first, 60 * MB);
+    bench.queues.observe(first, 60 * MB, false);
     bench.wait(1);
     assert!(bench.runs(third));
+
+    // Nothing waits for memory that only a client can free.
+    let fourth = submit(&mut bench, 70, Lane::Large);
+    [small, third].into_iter().for_each(|ticket| bench.queues.release(ticket, bench.now));
+    assert!(!bench.runs(fourth));
+    bench.queues.observe(first, 60 * MB, true);
+    bench.queues.observe_others(4 * MB);
+    bench.wait(1);
+    assert!(bench.runs(fourth) && bench.queues.claim_bytes(fourth) == 14 * MB);
+}
+
+#[test]
+fn a_short_query_with_a_large_limit_holds_back_no_other() {
+    let mut bench = Bench::new(pools(100, &[], ""), Order::Lanes, 1, GB);
+    let [_, greedy, modest] = [(60, Lane::Large), (60, Lane::Small), (1, Lane::Small)]
+        .map(|(size, lane)| bench.submit(size * MB, lane));
+    assert!(!bench.runs(greedy) && bench.runs(modest));
 }
 
 #[test]

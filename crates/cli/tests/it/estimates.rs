@@ -109,6 +109,17 @@ fn a_query_that_is_crowded_out_waits_for_more_and_runs_again_unseen() {
 }
 
 #[test]
+fn no_query_waits_for_the_claim_of_one_whose_client_has_stopped_fetching() {
+    let warehouse = with_digits(Warehouse::configured(|config| config.mem_limit = Some(16 << 20)));
+    warehouse.rows("SET SPOOL_QUERY_RESULTS=false");
+    let sorted = format!("SELECT n FROM {} WHERE n + 1 < 100001 ORDER BY n", numbers(7));
+    let [unread, read] = [(); 2].map(|()| warehouse.start(&sorted).unwrap());
+    for query in [read, unread] {
+        assert_eq!(warehouse.fetch(&query).unwrap().len(), 100_000);
+    }
+}
+
+#[test]
 fn a_statement_that_fails_twice_or_after_its_first_rows_fails() {
     let warehouse = with_events(Warehouse::new());
     warehouse.rows("SET SCRATCH_LIMIT=0");
