@@ -167,6 +167,7 @@ impl Engine {
         self.registry.lock().shut_down();
         self.statements.close();
         self.statements.wait().await;
+        self.scratch.close();
         let history = Arc::clone(&self.history);
         self.threads.foreground.spawn(async move { history.flush().await }).await.ok();
     }

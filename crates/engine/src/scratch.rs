@@ -10,7 +10,7 @@ use crate::{Error, Result};
 /// Processes may share a scratch folder, each holding a shared lock on the file beside it.
 pub(crate) struct Scratch {
     folders: Arc<[PathBuf]>,
-    _locks: Vec<File>,
+    locks: Vec<File>,
 }
 
 impl Scratch {
@@ -28,11 +28,22 @@ impl Scratch {
                 ))
             })
         };
-        Ok(Self { _locks: folders.iter().map(lock).collect::<Result<_>>()?, folders })
+        Ok(Self { locks: folders.iter().map(lock).collect::<Result<_>>()?, folders })
     }
 
     pub fn folders(&self) -> Arc<[PathBuf]> {
         Arc::clone(&self.folders)
+    }
+
+    /// The process may end before the tasks of a stopped query have dropped their files.
+    pub fn close(&self) {
+        for (folder, lock) in self.folders.iter().zip(&self.locks) {
+            if lock.try_lock().is_ok() {
+                // What stays is cleared at the next start.
+                fs::remove_dir_all(folder).and_then(|()| fs::create_dir(folder)).ok();
+            }
+            lock.unlock().ok();
+        }
     }
 }
 
@@ -62,6 +73,12 @@ mod tests {
         let second = Scratch::open(data_dir.path(), &[]).unwrap();
         assert!(spilled.exists());
 
+        second.close();
+        assert!(spilled.exists());
+        first.close();
+        assert!(!spilled.exists());
+
+        fs::write(&spilled, "rows").unwrap();
         drop((first, second));
         let third = Scratch::open(data_dir.path(), &[]).unwrap();
         assert!(third.folders[0].exists() && !spilled.exists());

@@ -102,7 +102,7 @@ fn a_query_that_is_crowded_out_waits_for_more_and_runs_again_unseen() {
     wait_until(|| claimant.profile().contains("Admitted"));
     let query = warehouse.start(&report(50)).unwrap();
     wait_until(|| query.profile().contains("Admission result: Queued"));
-    assert!(line_of(&query.profile(), "Retry Cause").contains("(--mem-limit) is 200.00 MB"));
+    assert!(line_of(&query.profile(), "Retry Cause").ends_with("SCRATCH_LIMIT is 0"));
 
     claimant.cancel();
     assert_eq!(warehouse.fetch(&query).unwrap(), [["100000"]]);
