@@ -50,4 +50,4 @@ pub use sort::SortExec;
 pub use spill::{Piece, Spiller};
 pub use subplan::{ParentExec, SubplanExec, SubplanSpec};
 pub use unnest::{UnnestExec, UnnestSpec};
-pub use window::{Analytic, Reach, Share, WholePartitionsExec, WindowExec, WindowSpec};
+pub use window::{Analytic, FrameEnd, Reach, Share, WholePartitionsExec, WindowExec, WindowSpec};

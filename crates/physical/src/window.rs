@@ -8,8 +8,8 @@ use datafusion_physical_plan::windows::{BoundedWindowAggExec, WindowExpr, create
 use datafusion_physical_plan::{ExecutionPlan, InputOrderMode};
 use itertools::Itertools;
 use nyala_exec::{
-    Analytic, NumberKeysExec, RankLimitExec, RankLimitSpec, Reach, Share, WholePartitionsExec,
-    WindowExec, WindowSpec,
+    Analytic, FrameEnd, NumberKeysExec, RankLimitExec, RankLimitSpec, Reach, Share,
+    WholePartitionsExec, WindowExec, WindowSpec,
 };
 use nyala_expr::{Column, ColumnId, Expr, schema_of};
 use nyala_functions::{
@@ -121,7 +121,7 @@ impl Lowering<'_> {
         step
     }
 
-    /// DataFusion's operators, for lag, lead, the ends of a frame, and frames that slide.
+    /// DataFusion's operators, for lag, lead, and frames that slide.
     fn row_by_row(
         &mut self,
         input: Step,
@@ -228,6 +228,10 @@ fn in_batches(call: &WindowCall) -> Option<Analytic> {
         (_, Frame { start: None, end: Some(Value::Int(0)), peers: false }) => Reach::Row,
         _ => return None,
     };
+    if let name @ ("first_value" | "last_value") = &*call.function.name {
+        let end = FrameEnd { is_last: name == "last_value", ignore_nulls: call.ignore_nulls };
+        return Some(Analytic::FrameEnd { end, args: call.args.clone(), reach });
+    }
     running_aggregate(&call.function, reach == Reach::Partition)?;
     Some(Analytic::Aggregate { function: call.function.clone(), args: call.args.clone(), reach })
 }

@@ -21,10 +21,9 @@ pub(super) fn look_backwards(window: &mut Window) {
     }
 }
 
-/// An aggregate of a whole partition does too, but its rows can wait on disk.
+/// A frame that is the whole partition does too, but its rows can wait on disk.
 fn looks_to_the_end(call: &WindowCall) -> bool {
-    let is_frame_end = matches!(&*call.function.name, "first_value" | "last_value");
-    call.frame.end.is_none() && (call.frame.start.is_some() || is_frame_end)
+    call.frame.end.is_none() && call.frame.start.is_some()
 }
 
 fn mirrored(call: &WindowCall) -> Option<WindowCall> {
@@ -34,12 +33,7 @@ fn mirrored(call: &WindowCall) -> Option<WindowCall> {
     match &*call.function.name {
         "count" | "sum" | "avg" | "min" | "max" => {}
         "first_value" => call.function.name = "last_value".into(),
-        "last_value" => {
-            call.function.name = "first_value".into();
-            if call.frame == Frame::WHOLE_PARTITION && !call.ignore_nulls {
-                call.frame = Frame::ROWS_SO_FAR;
-            }
-        }
+        "last_value" => call.function.name = "first_value".into(),
         _ => return None,
     }
     Some(call)

@@ -1,6 +1,7 @@
 //! Ranks, and aggregates from the start of a partition, computed a batch at a time. Rows wait,
 //! on disk if need be, only for the end of their own frame.
 
+mod frame_end;
 mod share;
 mod whole_partitions;
 
@@ -25,6 +26,8 @@ use nyala_expr::{Column, ColumnId, Evaluator, Expr, schema_of};
 use nyala_functions::{Running, Signature, gather, running_aggregate, set_positions};
 use serde::{Deserialize, Serialize};
 
+pub use self::frame_end::FrameEnd;
+use self::frame_end::RunningEnd;
 pub use self::share::Share;
 pub use self::whole_partitions::WholePartitionsExec;
 use crate::QueryContext;
@@ -63,12 +66,17 @@ pub enum Analytic {
         args: Vec<Expr>,
         reach: Reach,
     },
+    FrameEnd {
+        end: FrameEnd,
+        args: Vec<Expr>,
+        reach: Reach,
+    },
 }
 
 impl Analytic {
     pub fn reach(&self) -> Reach {
         match self {
-            Self::Aggregate { reach, .. } => *reach,
+            Self::Aggregate { reach, .. } | Self::FrameEnd { reach, .. } => *reach,
             Self::RowNumber | Self::Rank | Self::DenseRank | Self::Share { .. } => Reach::Row,
         }
     }
@@ -253,18 +261,27 @@ impl Window {
         };
         let (mut at_once, mut later, mut later_reach) = (Vec::new(), Vec::new(), Reach::Row);
         for (_, call) in &spec.calls {
-            if let Analytic::Share { share, place, rows } = call {
-                let position = |id| ids.iter().position(|known| known == id).expect("an input");
-                at_once.push(Function::Share(*share, [place, rows].map(position)));
-                continue;
-            }
-            let Analytic::Aggregate { function, args, reach } = call else {
-                at_once.push(Function::Ranking(call.clone(), [0, 0]));
-                continue;
+            let (running, args, reach): (Box<dyn Running>, _, _) = match call {
+                Analytic::Share { share, place, rows } => {
+                    let position = |id| ids.iter().position(|known| known == id).expect("an input");
+                    at_once.push(Function::Share(*share, [place, rows].map(position)));
+                    continue;
+                }
+                Analytic::RowNumber | Analytic::Rank | Analytic::DenseRank => {
+                    at_once.push(Function::Ranking(call.clone(), [0, 0]));
+                    continue;
+                }
+                Analytic::Aggregate { function, args, reach } => {
+                    let running = running_aggregate(function, *reach == Reach::Partition);
+                    let running = running.ok_or_else(|| {
+                        internal_datafusion_err!("{} cannot run on", function.name)
+                    })?;
+                    (running, args, reach)
+                }
+                Analytic::FrameEnd { end, args, reach } => {
+                    (Box::new(RunningEnd { end: *end, carried: None }), args, reach)
+                }
             };
-            let running = running_aggregate(function, *reach == Reach::Partition);
-            let running = running
-                .ok_or_else(|| internal_datafusion_err!("{} cannot run on", function.name))?;
             let aggregate = Aggregate { running, args: compile(args)? };
             if *reach == Reach::Row {
                 at_once.push(Function::Aggregate(aggregate));
