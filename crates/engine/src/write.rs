@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion_physical_plan::coop::make_cooperative;
-use datafusion_physical_plan::execute_stream_partitioned;
+use datafusion_physical_plan::{ExecutionPlanProperties, execute_stream_partitioned};
 use itertools::Itertools;
 use nyala_physical::PhysicalPlan;
 use nyala_storage::{WriteMode, WriteTarget};
@@ -13,12 +13,12 @@ use nyala_syntax::ast;
 use nyala_syntax::statement::CreateTable;
 use tokio::task::block_in_place;
 
-use crate::estimate::Estimate;
+use crate::estimate::{Estimate, Source};
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 use crate::{Error, Query, Result, definition, planning};
 
-/// What a writer holds of a file before it goes to disk.
+/// What the writer of one stream is expected to hold of a file before it goes to disk.
 const WRITER_BYTES: u64 = 32 << 20;
 
 /// Several inserts all read the tables as they were before any of them.
@@ -67,7 +67,12 @@ pub(crate) fn describe(target: &WriteTarget) -> String {
 
 pub(crate) fn estimate(cx: &StatementContext, plan: &PhysicalPlan) -> Estimate {
     let estimate = Estimate::of(plan, &cx.engine.history);
-    Estimate { bytes: estimate.bytes.saturating_add(WRITER_BYTES), ..estimate }
+    let writers = match estimate.source {
+        // The earlier peak includes them.
+        Source::History | Source::OtherPlan => 0,
+        Source::Formulas | Source::Subplans(_) => plan.exec.output_partitioning().partition_count(),
+    };
+    Estimate { bytes: estimate.bytes.saturating_add(writers as u64 * WRITER_BYTES), ..estimate }
 }
 
 /// Commits all the writes or none. Returns the number of rows written.
@@ -86,9 +91,10 @@ async fn write(
         let (context, task) = cx.for_another_plan();
         query.watch_plan(&plan, &context);
         let time_before = query.cpu.used();
+        let memory = Arc::clone(task.memory_pool());
         let inputs = execute_stream_partitioned(Arc::clone(&plan.exec), task)?;
         let inputs = inputs.into_iter().map(make_cooperative).collect();
-        staged.push(cx.engine.storage.prepare(target, inputs).await?);
+        staged.push(cx.engine.storage.prepare(target, inputs, memory).await?);
         // The peak of a later plan is hidden by that of the first.
         if staged.len() == 1 {
             cx.learn(query, &plan, query.cpu.used() - time_before);

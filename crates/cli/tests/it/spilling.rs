@@ -168,6 +168,28 @@ fn a_scratch_folder_that_cannot_be_written_is_named() {
 }
 
 #[test]
+fn a_writer_draws_on_the_limit_and_ends_its_row_groups_early() {
+    let warehouse = with_rows(Warehouse::new());
+    warehouse.rows("SET COMPRESSION_CODEC=none");
+    let rows = "SELECT n, repeat(s, 3) AS s FROM t";
+    let checksum =
+        |source: &str| format!("SELECT count(*), sum(n), sum(fnv_hash(s) % 1000) FROM {source}");
+    let row_groups = |table: &str, limit: &str| {
+        warehouse.rows(&format!("SET MEM_LIMIT={limit}"));
+        warehouse.rows(&format!("CREATE TABLE {table} STORED AS PARQUET AS {rows}"));
+        warehouse.rows("SET MEM_LIMIT=0");
+        let query = warehouse.start(&checksum(table)).unwrap();
+        assert_eq!(warehouse.fetch(&query), warehouse.run(&checksum(&format!("({rows}) r"))));
+        let mut metrics = query.summary().into_iter().flat_map(|operator| operator.metrics);
+        metrics.find(|(name, _)| name == "row_groups_read").unwrap().1.parse::<u32>().unwrap()
+    };
+    assert_eq!(row_groups("roomy", "0"), 1);
+    let cramped = row_groups("cramped", "14m");
+    assert!((2..25).contains(&cramped), "{cramped}");
+    wait_until(|| warehouse.engine.memory_used_bytes() == 0);
+}
+
+#[test]
 fn unsafe_spills_need_statistics_or_a_hint() {
     let warehouse = with_rows(Warehouse::new());
     warehouse.rows("SET MEM_LIMIT=10m");

@@ -48,6 +48,24 @@ impl FileWriter {
         }
     }
 
+    /// What it holds of rows whose bytes are not yet ready.
+    pub fn memory_bytes(&self) -> usize {
+        match self {
+            Self::Parquet(writer) => writer.memory_bytes(),
+            Self::Text(_) => 0,
+        }
+    }
+
+    /// Makes the bytes of all its rows ready, if that is at least so many more.
+    pub fn flush_if_holding(&mut self, bytes: usize) -> Result<()> {
+        match self {
+            Self::Parquet(writer) => {
+                Ok(writer.flush_if_holding(bytes).map_err(FormatError::from)?)
+            }
+            Self::Text(_) => Ok(()),
+        }
+    }
+
     /// The bytes that are ready, and follow those taken before.
     pub fn take_bytes(&mut self) -> Vec<u8> {
         match self {

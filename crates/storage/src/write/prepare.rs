@@ -12,6 +12,7 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
 use datafusion_common_runtime::JoinSet;
 use datafusion_execution::SendableRecordBatchStream;
+use datafusion_execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use futures::TryStreamExt;
 use nyala_catalog::{FileFormat, Table, TableId};
 use nyala_types::{Field, Value, arrow_schema};
@@ -28,18 +29,22 @@ use crate::{Error, Result, Storage};
 
 /// The memory in which each stream's waiting rows are kept. Tests make do with little, to spill.
 const WAITING_BYTES: usize = if cfg!(test) { 64 << 10 } else { 32 << 20 };
+/// Less than this stays in memory even if the query has none left, or row groups would be tiny.
+const LEAST_FLUSHED_BYTES: usize = 1 << 20;
 
 impl Storage {
     /// Runs the streams to their ends, and stages their rows durably. Each batch has all the
-    /// table's columns, partition keys last.
+    /// table's columns, partition keys last. Rows go to disk sooner if `memory` runs short.
     pub async fn prepare(
         &self,
         target: WriteTarget,
         input: Vec<SendableRecordBatchStream>,
+        memory: Arc<dyn MemoryPool>,
     ) -> Result<PreparedWrite> {
         let (table_id, table) = self.identify(&target).await?;
         let (name, creating) = (table.name.clone(), target.mode == WriteMode::Create);
-        let prepared = self.stage(table_id.clone(), WriteTarget { table, ..target }, input).await;
+        let target = WriteTarget { table, ..target };
+        let prepared = self.stage(table_id.clone(), target, input, memory).await;
         // A drop takes the hidden folder with it, which the write notices as a missing file.
         if matches!(prepared, Err(Error::Disk { .. })) && !creating {
             let current = self.catalog.versioned_table(&name).await?;
@@ -55,12 +60,14 @@ impl Storage {
         table_id: TableId,
         WriteTarget { table, mode, options }: WriteTarget,
         input: Vec<SendableRecordBatchStream>,
+        memory: Arc<dyn MemoryPool>,
     ) -> Result<PreparedWrite> {
         let staging = Staging::begin(self, &table).await?;
         if mode == WriteMode::Create {
             staging.folder_for(&table.layout.location).await?;
         }
-        let output = Output { table: Arc::clone(&table), staging: Arc::clone(&staging), options };
+        let output =
+            Output { table: Arc::clone(&table), staging: Arc::clone(&staging), options, memory };
         let mut staged = output.write_streams(input).await?;
         if let Some(values) = certain_partition(&table, &mode) {
             staged.push(output.partition(&table.canonical_partition_values(&values)?).staged);
@@ -127,6 +134,7 @@ struct Output {
     table: Arc<Table>,
     staging: Arc<Staging>,
     options: WriteOptions,
+    memory: Arc<dyn MemoryPool>,
 }
 
 impl Output {
@@ -161,7 +169,7 @@ impl Output {
         let fields: Vec<_> = data_columns.map(|c| Field::new(&c.name, c.ty.clone())).collect();
         let schema = arrow_schema(&fields);
         let mut router = Router::new(Arc::clone(&self.table))?;
-        let mut waiting = WaitingRows::new(WAITING_BYTES);
+        let (mut waiting, memory) = (WaitingRows::default(), self.reservation());
         let mut first = None;
         while let Some(batch) = stream.try_next().await? {
             if batch.num_rows() == 0 {
@@ -179,8 +187,12 @@ impl Output {
                 let others = compact(&filter_record_batch(&data, &not(&is_first)?)?)?;
                 waiting.add(others, numbers.into_iter().filter(|&number| number > 0));
             }
-            if waiting.is_full() {
+            let bytes = waiting.memory_bytes();
+            if bytes > WAITING_BYTES
+                || memory.try_resize(bytes).is_err() && bytes >= LEAST_FLUSHED_BYTES
+            {
                 waiting.spill(&self.staging, &first.staged.partition.layout.location).await?;
+                memory.free();
             }
             // A stream that is always ready would otherwise never notice a cancel.
             tokio::task::coop::consume_budget().await;
@@ -198,6 +210,11 @@ impl Output {
             staged.push(files.finish()?);
         }
         Ok(staged)
+    }
+
+    fn reservation(&self) -> MemoryReservation {
+        let consumer = MemoryConsumer::new(format!("write to {}", self.table.name));
+        consumer.with_can_spill(true).register(&self.memory)
     }
 
     fn partition(&self, values: &[Value]) -> PartitionFiles<'_> {
@@ -219,6 +236,7 @@ struct OpenFile {
     url: String,
     file: File,
     encoder: FileWriter,
+    memory: MemoryReservation,
 }
 
 impl PartitionFiles<'_> {
@@ -226,7 +244,7 @@ impl PartitionFiles<'_> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let Output { table, staging, options } = self.output;
+        let Output { table, staging, options, .. } = self.output;
         let open = match &mut self.open {
             Some(open) => open,
             None => {
@@ -238,10 +256,14 @@ impl PartitionFiles<'_> {
                 };
                 let url = staging.new_file(&layout.location, extension).await?;
                 let file = staging.disk.create_file(local_path(&url)?)?;
-                self.open.insert(OpenFile { url, file, encoder })
+                self.open.insert(OpenFile { url, file, encoder, memory: self.output.reservation() })
             }
         };
         open.encoder.write(batch)?;
+        if open.memory.try_resize(open.encoder.memory_bytes()).is_err() {
+            open.encoder.flush_if_holding(LEAST_FLUSHED_BYTES)?;
+            open.memory.resize(open.memory.size().min(open.encoder.memory_bytes()));
+        }
         staging.disk.write(&mut open.file, local_path(&open.url)?, &open.encoder.take_bytes())?;
         self.staged.rows += batch.num_rows() as u64;
         if open.encoder.size_bytes() >= options.file_bytes {
@@ -251,7 +273,7 @@ impl PartitionFiles<'_> {
     }
 
     fn close_file(&mut self) -> Result<()> {
-        if let Some(OpenFile { url, mut file, encoder }) = self.open.take() {
+        if let Some(OpenFile { url, mut file, encoder, .. }) = self.open.take() {
             self.output.staging.disk.write(&mut file, local_path(&url)?, &encoder.finish()?)?;
             self.staged.files.push(url);
         }

@@ -38,19 +38,15 @@ struct HeldPartition {
     rows: Vec<RowAddress>,
 }
 
+#[derive(Default)]
 pub(super) struct WaitingRows {
     held: Held,
     memory_bytes: usize,
-    limit_bytes: usize,
     file: Option<FileWriter<BufWriter<File>>>,
     spilled_batches: usize,
 }
 
 impl WaitingRows {
-    pub fn new(limit_bytes: usize) -> Self {
-        Self { held: Held::default(), memory_bytes: 0, limit_bytes, file: None, spilled_batches: 0 }
-    }
-
     /// `partitions` has a number for each row.
     pub fn add(&mut self, batch: RecordBatch, partitions: impl Iterator<Item = usize>) {
         let held = &mut self.held;
@@ -65,8 +61,8 @@ impl WaitingRows {
         held.batches.push(batch);
     }
 
-    pub fn is_full(&self) -> bool {
-        self.memory_bytes > self.limit_bytes
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
     }
 
     /// Empties the memory into the file, which is beside the files bound for `location`.

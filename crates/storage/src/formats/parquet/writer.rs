@@ -62,6 +62,14 @@ impl ParquetWriter {
         Ok(self.writer.write(&to_stored_batch(&self.columns, batch.columns().iter().cloned())?)?)
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.writer.memory_size()
+    }
+
+    pub fn flush_if_holding(&mut self, bytes: usize) -> Result<()> {
+        if self.writer.in_progress_size() >= bytes { self.writer.flush() } else { Ok(()) }
+    }
+
     pub fn take_bytes(&mut self) -> Vec<u8> {
         std::mem::take(self.writer.inner_mut())
     }

@@ -141,7 +141,8 @@ async fn of_two_creations_of_one_table_the_second_fails() {
     let storage = warehouse.open().await;
     let table = warehouse.table(1);
     let input = vec![stream_of(&table, &rows(&[("a", 1)]))];
-    let slower = storage.prepare(target(&table, WriteMode::Create), input).await.unwrap();
+    let slower =
+        storage.prepare(target(&table, WriteMode::Create), input, any_memory()).await.unwrap();
     create_as(&storage, &table, &rows(&[("a", 2)])).await.unwrap();
     let error = storage.commit(slower).await.unwrap_err();
     assert!(matches!(error, Error::Catalog(nyala_catalog::Error::TableExists(_))), "{error}");

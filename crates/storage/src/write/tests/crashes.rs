@@ -86,7 +86,11 @@ impl Statement {
                 let mut writes = Vec::new();
                 for table in [warehouse.table(1), other_table(warehouse)] {
                     let input = vec![stream_of(&table, &written_rows())];
-                    writes.push(storage.prepare(target(&table, dynamic_overwrite()), input).await?);
+                    writes.push(
+                        storage
+                            .prepare(target(&table, dynamic_overwrite()), input, any_memory())
+                            .await?,
+                    );
                 }
                 storage.commit_together(writes).await.map(drop)
             }

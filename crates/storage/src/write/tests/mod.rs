@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion_execution::SendableRecordBatchStream;
+use datafusion_execution::memory_pool::{MemoryPool, UnboundedMemoryPool};
 use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
 use nyala_catalog::{Catalog, Column, Layout, Table, TableKind, TableName};
 use nyala_state::StateStore;
@@ -145,13 +146,17 @@ fn target(table: &Table, mode: WriteMode) -> WriteTarget {
     WriteTarget { table: Arc::new(table.clone()), mode, options: WriteOptions::default() }
 }
 
+fn any_memory() -> Arc<dyn MemoryPool> {
+    Arc::new(UnboundedMemoryPool::default())
+}
+
 async fn current(storage: &Storage) -> Arc<Table> {
     storage.catalog.table(&name()).await.unwrap().unwrap()
 }
 
 async fn prepare(storage: &Storage, mode: WriteMode, rows: &[Row]) -> Result<PreparedWrite> {
     let table = current(storage).await;
-    storage.prepare(target(&table, mode), vec![stream_of(&table, rows)]).await
+    storage.prepare(target(&table, mode), vec![stream_of(&table, rows)], any_memory()).await
 }
 
 async fn write(storage: &Arc<Storage>, mode: WriteMode, rows: &[Row]) -> Result<WriteOutcome> {
@@ -159,7 +164,11 @@ async fn write(storage: &Arc<Storage>, mode: WriteMode, rows: &[Row]) -> Result<
 }
 
 async fn create_as(storage: &Arc<Storage>, table: &Table, rows: &[Row]) -> Result<WriteOutcome> {
-    let write = storage.prepare(target(table, WriteMode::Create), vec![stream_of(table, rows)]);
+    let write = storage.prepare(
+        target(table, WriteMode::Create),
+        vec![stream_of(table, rows)],
+        any_memory(),
+    );
     storage.commit(write.await?).await
 }
 

@@ -28,7 +28,8 @@ async fn shuffled_rows_make_one_file_for_each_partition_of_each_stream_in_their_
     let table = current(&storage).await;
     let mut written: Vec<Row> = (0..30_000).map(|x| (format!("{:02}", x * 7 % 20), x)).collect();
     let streams = written.chunks(15_000).map(|rows| stream_of(&table, rows)).collect();
-    let prepared = storage.prepare(target(&table, WriteMode::Append), streams).await.unwrap();
+    let prepared =
+        storage.prepare(target(&table, WriteMode::Append), streams, any_memory()).await.unwrap();
     storage.commit(prepared).await.unwrap();
 
     let snapshot = snapshot(&storage).await.unwrap();
@@ -54,7 +55,10 @@ async fn strings_survive_waiting_on_disk() {
     });
     let batches = futures::stream::iter(batches.collect::<Vec<_>>());
     let stream = Box::pin(RecordBatchStreamAdapter::new(schema, batches));
-    let prepared = storage.prepare(target(&table, WriteMode::Create), vec![stream]).await.unwrap();
+    let prepared = storage
+        .prepare(target(&table, WriteMode::Create), vec![stream], any_memory())
+        .await
+        .unwrap();
     storage.commit(prepared).await.unwrap();
     written.sort();
     assert_eq!(contents(&storage).await, Some(written));
@@ -68,7 +72,8 @@ async fn a_file_that_reaches_its_size_is_followed_by_another() {
     let written: Vec<Row> = (1000..6000).map(|x| (String::new(), x)).collect();
     let mut target = target(&table, WriteMode::Create);
     target.options.file_bytes = 10_000;
-    let prepared = storage.prepare(target, vec![stream_of(&table, &written)]).await.unwrap();
+    let prepared =
+        storage.prepare(target, vec![stream_of(&table, &written)], any_memory()).await.unwrap();
     storage.commit(prepared).await.unwrap();
     let snapshot = snapshot(&storage).await.unwrap();
     let sizes: Vec<_> = snapshot.files.iter().map(|file| file.bytes).collect();
@@ -174,7 +179,8 @@ async fn a_failing_query_creates_no_table_and_no_folder() {
     let good = || stream_of(&table, &rows(&[("a", 1), ("b", 2)]));
     let failure = futures::stream::iter([Err(DataFusionError::Execution("overflow".into()))]);
     let bad = Box::pin(RecordBatchStreamAdapter::new(good().schema(), good().chain(failure)));
-    let prepared = storage.prepare(target(&table, WriteMode::Create), vec![good(), bad]).await;
+    let prepared =
+        storage.prepare(target(&table, WriteMode::Create), vec![good(), bad], any_memory()).await;
     assert!(matches!(prepared, Err(Error::Query(_))));
     assert_eq!(warehouse.tree(), [""; 0]);
     assert_eq!(contents(&storage).await, None);
