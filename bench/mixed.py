@@ -132,7 +132,9 @@ def run_phases(args: argparse.Namespace, folder: Path) -> dict[str, bool]:
     large = {file.stem: file.read_text() for file in sorted(args.queries.glob("*.sql"))}
     tables = datasets.load("tpch", args.scale, args.data_dir)
     with start_server(args, folder, "lanes") as own:
-        work = workload.Workload(own.port, args.scale, large, args.seed, rough=args.soak)
+        work = workload.Workload(
+            own.port, args.scale, large, args.seed, args.soak, args.start_interval
+        )
         engines.nyala(tables, own.port, [], stats=True)
         warm_up(work)
         idle = time_small_queries_alone(work)
@@ -158,6 +160,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--queries", type=Path, required=True, help="TPC-H's .sql files' folder")
     parser.add_argument("--scale", type=float, default=10)
     parser.add_argument("--clients", type=int, default=32)
+    parser.add_argument("--start-interval", type=float, default=0.25, help="of clients, in seconds")
     parser.add_argument("--minutes", type=float, help="of each order (default: 5; 30 for a soak)")
     parser.add_argument("--orders", nargs="+", choices=["lanes", "fifo"], help="default: both")
     parser.add_argument("--soak", action="store_true", help="look for leaks, with rough clients")

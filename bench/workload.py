@@ -15,8 +15,6 @@ import engines
 import small_queries
 
 LARGE_SHARE = 0.2
-# Started at one instant, the clients' first small queries would compete only with each other.
-START_INTERVAL_S = 0.25
 # A client that is still in a query this long after the deadline is taken to be stuck.
 GRACE_S = 2 * engines.QUERY_TIMEOUT_S
 
@@ -35,6 +33,8 @@ class Workload:
     seed: int
     # Whether clients also make queries spill, give them up, and reconnect.
     rough: bool
+    # Started at one instant, the clients' first small queries compete only with each other.
+    start_interval_s: float
 
     def connect(self) -> engines.NyalaSession:
         return engines.NyalaSession(self.port, f"USE {engines.DATABASE}")
@@ -76,7 +76,7 @@ def run(
 
 def _run_client(workload: Workload, number: int, deadline: float) -> Tally:
     client = _Client(workload, Random(f"{workload.seed} {number}"))
-    time.sleep(number * START_INTERVAL_S)
+    time.sleep(number * workload.start_interval_s)
     while time.monotonic() < deadline:
         try:
             client.send_next()
