@@ -62,8 +62,11 @@ impl Binder<'_> {
         ];
         for (name, rest) in candidates {
             let Some(table) = self.tables.table(&name)? else { continue };
-            let Relation { plan, output } = self.read_table(table, None, names[0].at)?;
-            if let Some(path) = ScopeTable::new(None, None, output).follow(rest)? {
+            let (Relation { plan, output }, withheld) =
+                self.read_table(table, None, names[0].at)?;
+            if let Some(path) =
+                ScopeTable::new(None, None, output).withholding(withheld).follow(rest)?
+            {
                 if rest.len() + 1 == names.len() {
                     self.note_unqualified(&names[0]);
                 }

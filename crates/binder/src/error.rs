@@ -10,11 +10,21 @@ pub struct Error {
     message: String,
     at: Option<Position>,
     suggestion: Option<String>,
+    is_refusal: bool,
 }
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), at: None, suggestion: None }
+        Self { message: message.into(), at: None, suggestion: None, is_refusal: false }
+    }
+
+    /// For want of a privilege.
+    pub fn refusal(message: impl Into<String>) -> Self {
+        Self { is_refusal: true, ..Self::new(message) }
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        self.is_refusal
     }
 
     pub(crate) fn at(at: Position, message: impl Into<String>) -> Self {

@@ -54,6 +54,24 @@ pub trait Tables {
     fn table(&self, name: &TableName) -> Result<Option<Arc<Table>>>;
     fn database_names(&self) -> Result<Vec<String>>;
     fn table_names(&self, database: &str) -> Result<Vec<String>>;
+
+    /// Asked about each table or view that is read, by the statement itself or within a view.
+    fn permit(&self, _table: &Table, _is_within_view: bool) -> Result<Option<Withheld>> {
+        Ok(None)
+    }
+
+    /// Fails unless the user may learn that there is no such table.
+    fn permit_absence(&self, _name: &TableName) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Columns of a table that the statement may not read.
+#[derive(Clone, Debug)]
+pub struct Withheld {
+    pub names: Vec<String>,
+    /// For a statement that mentions one of them.
+    pub refusal: Error,
 }
 
 /// How to name a result column that has neither an alias nor a name of its own.
@@ -75,6 +93,8 @@ pub struct Binder<'a> {
     shared: Vec<Plan>,
     /// The views being expanded, outermost first.
     open_views: Vec<TableName>,
+    /// 1 if the first of those is being defined, so that its text is the statement's own.
+    defined_views: usize,
     /// Those of the SELECT blocks being bound, outermost first.
     open_pivots: Vec<pivot::OpenPivot>,
     /// Where the statement's own text names a table of the current database.
@@ -106,6 +126,7 @@ impl<'a> Binder<'a> {
             columns: Columns::default(),
             shared: Vec::new(),
             open_views: Vec::new(),
+            defined_views: 0,
             open_pivots: Vec::new(),
             unqualified_tables: HashSet::new(),
             copied_size: 0,
@@ -121,6 +142,7 @@ impl<'a> Binder<'a> {
     /// The query that a view is to have, which must not read that view.
     pub fn bind_view(mut self, view: &TableName, query: &ast::Query) -> Result<QueryPlan> {
         self.open_views.push(view.clone());
+        self.defined_views = 1;
         self.bind_query(query)
     }
 

@@ -131,7 +131,7 @@ impl Binder<'_> {
         pinned: bool,
     ) -> Result<(Plan, Scope, Labelled<Column>)> {
         let (plan, scope) = self.table_ref(source, pinned)?;
-        let mut columns = scope.starred_columns();
+        let mut columns = scope.starred_columns()?;
         if let Some(table) = self.base_table(&source.source) {
             columns.rotate_right(table.declared_columns().len() - table.data_columns().len());
         }

@@ -9,7 +9,7 @@ use nyala_types::Type;
 
 use crate::path::Path;
 use crate::query::With;
-use crate::{Error, Result};
+use crate::{Error, Result, Withheld};
 
 /// Everything that a name can refer to. A view's text starts afresh with its own.
 pub(crate) struct Names {
@@ -44,6 +44,8 @@ pub(crate) struct ScopeTable {
     /// Of a collection: the item or value, whose fields can be named as if they were columns.
     content: Option<usize>,
     pub origin: Origin,
+    /// They are not among the `columns`, so nothing can reach them.
+    withheld: Option<Withheld>,
 }
 
 /// Where a table's rows come from, as far as the rules for nested types care.
@@ -105,7 +107,20 @@ impl ScopeTable {
             starred,
             content: None,
             origin: Origin::Other,
+            withheld: None,
         }
+    }
+
+    pub fn withholding(self, withheld: Option<Withheld>) -> Self {
+        let Some(Withheld { names, .. }) = &withheld else { return self };
+        let columns = self.columns.into_iter().filter(|(name, _)| !names.contains(name));
+        let rest = Self::new(self.alias, self.database, columns.collect());
+        Self { withheld, ..rest }
+    }
+
+    /// Fails if only some of its columns may be read.
+    pub fn require_whole(&self) -> Result<()> {
+        self.withheld.as_ref().map_or(Ok(()), |withheld| Err(withheld.refusal.clone()))
     }
 
     /// The columns are an array's `item` and `pos`, or a map's `key` and `value`.
@@ -155,6 +170,9 @@ impl ScopeTable {
     /// `names` start with a column's, or with that of a field of the content.
     pub fn follow(&self, names: &[Ident]) -> Result<Option<Path>> {
         let Some((first, rest)) = names.split_first() else { return Ok(None) };
+        if self.withheld.as_ref().is_some_and(|withheld| withheld.names.contains(&first.name)) {
+            self.require_whole()?;
+        }
         if let Some(index) = self.index_by_name.get(&first.name) {
             let index = index.ok_or_else(|| ambiguous(first))?;
             return Ok(Path::follow(&self.columns[index].1, rest));
@@ -251,13 +269,15 @@ impl Scope {
     }
 
     /// The columns of all the tables, each under its name.
-    pub fn starred_columns(&self) -> Vec<(String, Column)> {
-        self.tables.iter().flat_map(|table| &table.columns[..table.starred]).cloned().collect()
+    pub fn starred_columns(&self) -> Result<Vec<(String, Column)>> {
+        self.tables.iter().try_for_each(ScopeTable::require_whole)?;
+        Ok(self.tables.iter().flat_map(|table| &table.columns[..table.starred]).cloned().collect())
     }
 
     /// The values that `*` or `qualifier.*` stands for.
     pub fn star(&self, qualifier: &[Ident], at: Position) -> Result<Vec<(String, Expr)>> {
         let tables: Vec<_> = self.tables.iter().filter(|t| t.answers_to(qualifier)).collect();
+        tables.iter().try_for_each(|table| table.require_whole())?;
         match qualifier.last() {
             None if tables.is_empty() => {
                 Err(Error::at(at, "'*' expression in select list requires FROM clause"))

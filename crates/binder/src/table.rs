@@ -10,7 +10,7 @@ use nyala_syntax::ast::{self, Ident, Position, TableSource};
 
 use crate::query::{Ordered, relabel};
 use crate::scope::{Names, Origin, Scope, ScopeTable, dotted};
-use crate::{Binder, Error, Labels, Relation, Result};
+use crate::{Binder, Error, Labels, Relation, Result, Withheld};
 
 /// Views within views. Each may itself nest to the parser's limit, and all share one stack.
 const MAX_VIEW_DEPTH: usize = 64;
@@ -24,7 +24,7 @@ impl Binder<'_> {
         self.check_table_hints(table);
         let sample = self.sample(table)?;
         let mut alias = table.alias.as_ref().map(|alias| alias.name.clone());
-        let (mut database, mut is_stored) = (None, false);
+        let (mut database, mut is_stored, mut withheld) = (None, false, None);
         let Relation { mut plan, mut output } = match &table.source {
             TableSource::Unnest { arrays, aliases } => return self.zipped_tables(arrays, aliases),
             TableSource::LateralView(view) => return self.lateral_view(view, table),
@@ -33,7 +33,7 @@ impl Binder<'_> {
             TableSource::Subquery(query) => self.query(query, Ordered::No)?,
             TableSource::Joins(joins) => match (self.from(joins, pinned)?, &table.alias) {
                 (joined, None) => return Ok(joined),
-                ((plan, scope), Some(_)) => Relation { plan, output: scope.starred_columns() },
+                ((plan, scope), Some(_)) => Relation { plan, output: scope.starred_columns()? },
             },
             TableSource::Path(path) => {
                 if let Some(collections) = self.find_collections(path)? {
@@ -50,15 +50,20 @@ impl Binder<'_> {
                         let table = self.find_table(path)?;
                         database = alias.is_none().then(|| table.name.database.clone());
                         is_stored = !matches!(table.kind, TableKind::View { .. });
-                        self.read_table(table, alias.clone(), path[0].at)?
+                        let relation;
+                        (relation, withheld) = self.read_table(table, alias.clone(), path[0].at)?;
+                        relation
                     }
                 };
                 alias = alias.or_else(|| path.last().map(|name| name.name.clone()));
                 relation
             }
         };
+        if let Some(withheld) = withheld.as_ref().filter(|_| !table.columns.is_empty()) {
+            return Err(withheld.refusal.clone());
+        }
         relabel(&mut output, &table.columns)?;
-        let mut named = ScopeTable::new(alias, database, output);
+        let mut named = ScopeTable::new(alias, database, output).withholding(withheld);
         if is_stored && let Operator::Scan(scan) = &mut plan.operator {
             scan.sample = sample;
             use FileFormat::{Csv, RcText, Sequence, Text};
@@ -103,12 +108,20 @@ impl Binder<'_> {
         let unresolved = Error::at(path[0].at, message);
         let (database, table) = match path {
             [table] => (&self.names.database, &table.name),
-            [database, table] => (&database.name, &table.name),
-            _ => return Err(unresolved),
+            [database, table, ..] => (&database.name, &table.name),
+            [] => return Err(unresolved),
         };
         let name = TableName { database: database.clone(), table: table.clone() };
-        if let Some(table) = self.tables.table(&name)? {
+        if path.len() <= 2
+            && let Some(table) = self.tables.table(&name)?
+        {
             return Ok(table);
+        }
+        if self.open_views.len() == self.defined_views {
+            self.tables.permit_absence(&name)?;
+        }
+        if path.len() > 2 {
+            return Err(unresolved);
         }
         let databases = self.tables.database_names()?;
         if !databases.contains(database) {
@@ -119,7 +132,26 @@ impl Binder<'_> {
         Err(unresolved.suggesting(table, tables.iter().chain(withs).map(String::as_str)))
     }
 
+    /// The caller must keep the withheld columns out of scope.
     pub(crate) fn read_table(
+        &mut self,
+        table: Arc<Table>,
+        alias: Option<String>,
+        at: Position,
+    ) -> Result<(Relation, Option<Withheld>)> {
+        let withheld = self.tables.permit(&table, self.open_views.len() > self.defined_views)?;
+        let declared = Vec::from_iter(table.declared_columns().iter().map(|it| it.name.clone()));
+        let relation = self.read_all_columns(table, alias, at)?;
+        // A view's `*` may have come to mean columns that nobody was asked about.
+        match withheld {
+            Some(withheld) if !relation.output.iter().map(|(name, _)| name).eq(&declared) => {
+                Err(withheld.refusal)
+            }
+            _ => Ok((relation, withheld)),
+        }
+    }
+
+    fn read_all_columns(
         &mut self,
         table: Arc<Table>,
         alias: Option<String>,

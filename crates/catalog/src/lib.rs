@@ -2,6 +2,7 @@
 //!
 //! [`Catalog`] caches what a [`Metastore`] keeps. Neither touches a table's files.
 
+mod automatic;
 mod catalog;
 mod error;
 mod format;
@@ -15,6 +16,7 @@ mod stored;
 mod table;
 mod virtual_columns;
 
+pub use automatic::{AutomaticStatistics, Findings, Standing};
 pub use catalog::{Catalog, DEFAULT_DATABASE};
 pub use error::{Error, Result};
 pub use format::{FileFormat, HiveClasses, TextFormat};

@@ -18,6 +18,8 @@ pub const EXPANDS_NESTED_PROPERTY: &str = "nyala.expand_complex_types";
 pub(crate) const ACCURACY_PROPERTY: &str = "COLUMN_STATS_ACCURATE";
 /// Which of Hive's hashes a table's buckets have. Without it, they have the first.
 pub const BUCKETING_VERSION_PROPERTY: &str = "bucketing_version";
+/// In place of the folder of a table whose rows the engine makes up, such as `sys.queries`.
+pub const SYSTEM_LOCATION: &str = "(system)";
 /// Spark's limit. More buckets than this are not relied on.
 const MAX_BUCKETS: u32 = 100_000;
 /// The text that means NULL in a text file.
@@ -122,6 +124,10 @@ impl Table {
 
     pub fn is_enabled(&self, property: &str) -> bool {
         self.properties.get(property).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.layout.location == SYSTEM_LOCATION
     }
 
     pub fn unsupported_reason(&self) -> Option<&str> {

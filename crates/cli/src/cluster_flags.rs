@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use clap::Args;
-use nyala_engine::{ClusterConfig, Config, DEFAULT_GROUP, Role, Secret};
+use nyala_engine::{ClusterConfig, ClusterTls, Config, DEFAULT_GROUP, Role, Secret};
 use nyala_server::{ServerConfig, listen_for_nodes};
 
 use crate::error::{Error, Result};
@@ -21,7 +21,7 @@ pub struct ClusterFlags {
     /// This executor's group, and the fewest executors with which it takes queries [default: default]
     #[arg(long, env = "NYALA_EXECUTOR_GROUP", value_name = "NAME[:MIN]", value_parser = group)]
     executor_group: Option<(String, usize)>,
-    /// A file with the secret that all nodes share. Required unless --bind is a loopback address
+    /// A file with the secret that all nodes share. Required beyond loopback, and with authentication
     #[arg(long, env = "NYALA_CLUSTER_SECRET_FILE", value_name = "FILE", value_parser = secret)]
     cluster_secret_file: Option<Secret>,
     /// The name or address by which other nodes reach this one [default: --bind, or the machine's name]
@@ -40,17 +40,28 @@ impl ClusterFlags {
         Duration::from_secs(self.shutdown_deadline_s.into())
     }
 
+    pub fn has_clients(&self) -> bool {
+        self.role != Role::Executor
+    }
+
     /// `--hostname`, unless that is an address.
     pub fn host_name(&self) -> Option<&str> {
         self.hostname.as_deref().filter(|host| host.parse::<IpAddr>().is_err())
     }
 
     /// Takes the internal port. `None` for a server that works alone.
-    pub fn config(self, engine: &Config, server: ServerConfig) -> Result<Option<ClusterConfig>> {
+    pub fn config(
+        self,
+        engine: &Config,
+        server: ServerConfig,
+        tls: Option<ClusterTls>,
+    ) -> Result<Option<ClusterConfig>> {
         let is_asked_for = self.role != Role::Both
             || self.executor_group.is_some()
             || self.cluster_secret_file.is_some();
-        let is_exposed = !server.bind.is_loopback() && self.cluster_secret_file.is_none();
+        // Whoever can reach the internal port is taken for a node, and is not asked who they are.
+        let is_exposed = (!server.bind.is_loopback() || engine.administrators.is_some())
+            && self.cluster_secret_file.is_none();
         let refuse = |reason: &str| Err(Error::Flags(reason.to_owned()));
         match (is_asked_for, engine.state_url.is_some(), is_exposed) {
             (true, false, _) => {
@@ -59,12 +70,14 @@ impl ClusterFlags {
                 );
             }
             (true, _, true) => {
-                return refuse("A node that listens beyond loopback needs --cluster-secret-file");
+                return refuse(
+                    "A node that listens beyond loopback, or has authentication, needs --cluster-secret-file",
+                );
             }
             (false, false, _) => return Ok(None),
             (false, _, true) => {
                 tracing::warn!(
-                    "working alone: beyond loopback, a cluster needs --cluster-secret-file"
+                    "working alone: beyond loopback or with authentication, a cluster needs --cluster-secret-file"
                 );
                 return Ok(None);
             }
@@ -105,6 +118,7 @@ impl ClusterFlags {
             min_group_size,
             listener,
             address,
+            tls,
             secret: self.cluster_secret_file.unwrap_or_default(),
             node_timeout: Duration::from_millis(self.node_timeout_ms),
         }))

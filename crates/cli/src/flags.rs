@@ -3,15 +3,16 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args, Parser};
-use nyala_engine::{AdmissionOrder, Config, DataCacheConfig};
+use clap::{Args, Parser};
+use nyala_engine::{AdmissionOrder, AutoStats, Config, DataCacheConfig};
 use nyala_options::QueryOptions;
 
 use crate::cluster_flags::ClusterFlags;
 use crate::kerberos_flags::KerberosFlags;
 use crate::logging::Level;
 use crate::output::Format;
+use crate::security_flags::SecurityFlags;
+use crate::switch::Switch;
 
 const DEFAULT_DATA_DIR: &str = "nyala-data";
 
@@ -56,17 +57,7 @@ pub struct OutputFlags {
     #[arg(long, env = "NYALA_FORMAT", value_enum, default_value_t)]
     pub format: Format,
     /// Leave out the column names
-    #[arg(
-        long,
-        env = "NYALA_NO_HEADER",
-        value_name = "BOOL",
-        action = ArgAction::Set,
-        value_parser = BoolishValueParser::new(),
-        num_args = 0..=1,
-        require_equals = true,
-        default_value = "false",
-        default_missing_value = "true"
-    )]
+    #[arg(long, env = "NYALA_NO_HEADER", switch = false)]
     pub no_header: bool,
 }
 
@@ -84,6 +75,12 @@ pub struct ServeFlags {
         allow_negative_numbers = true
     )]
     pub port_offset: i32,
+    /// For HiveServer2 over HTTP; 0 is none [default: 28000]
+    #[arg(long, env = "NYALA_HS2_HTTP_PORT", value_name = "PORT")]
+    pub hs2_http_port: Option<u16>,
+    /// For Arrow Flight SQL; 0 is none [default: 32010]
+    #[arg(long, env = "NYALA_FLIGHT_PORT", value_name = "PORT")]
+    pub flight_port: Option<u16>,
     /// Seconds that a session outlives its last connection; 0 is for ever
     #[arg(
         long,
@@ -105,6 +102,8 @@ pub struct ServeFlags {
     pub engine: EngineFlags,
     #[command(flatten)]
     pub cluster: ClusterFlags,
+    #[command(flatten)]
+    pub security: SecurityFlags,
 }
 
 #[derive(Debug, Args)]
@@ -130,17 +129,7 @@ pub struct EngineFlags {
     #[arg(long, env = "NYALA_HIVE_METASTORE", value_name = "URLS", value_parser = nyala_engine::parse_hive_addresses)]
     hive_metastore: Option<Addresses>,
     /// Refuse every statement that would change a definition or a table's files
-    #[arg(
-        long,
-        env = "NYALA_READ_ONLY",
-        value_name = "BOOL",
-        action = ArgAction::Set,
-        value_parser = BoolishValueParser::new(),
-        num_args = 0..=1,
-        require_equals = true,
-        default_value = "false",
-        default_missing_value = "true"
-    )]
+    #[arg(long, env = "NYALA_READ_ONLY", switch = false)]
     read_only: bool,
     /// Where new databases keep their tables [default: in the data folder, or Hive's warehouse]
     #[arg(long, env = "NYALA_WAREHOUSE_DIR", value_name = "URL")]
@@ -148,6 +137,15 @@ pub struct EngineFlags {
     /// The options that each session starts with, such as mt_dop=4,mem_limit=2g
     #[arg(long, env = "NYALA_DEFAULT_QUERY_OPTIONS", value_name = "LIST", value_parser = options)]
     default_query_options: Option<QueryOptions>,
+    /// Compute statistics in the background when serving, and use those that were
+    #[arg(long, env = "NYALA_AUTO_STATS", switch = true)]
+    auto_stats: bool,
+    /// Also write them to the metastore, where Hive, Spark and Impala see them
+    #[arg(long, env = "NYALA_AUTO_STATS_TO_METASTORE", switch = false)]
+    auto_stats_to_metastore: bool,
+    /// How long the audit keeps what is written to it from now on
+    #[arg(long, env = "NYALA_AUDIT_RETENTION_DAYS", value_name = "DAYS", default_value_t = Config::AUDIT_RETENTION_DAYS)]
+    audit_retention_days: u16,
     /// How much to log to standard error [default: info when serving, otherwise off]
     #[arg(long, env = "NYALA_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
     pub log_level: Option<Level>,
@@ -170,6 +168,12 @@ impl EngineFlags {
             scratch_dirs: self.scratch_dirs.unwrap_or_default(),
             data_cache: self.data_cache.unwrap_or_default(),
             default_options: self.default_query_options.unwrap_or_default(),
+            auto_stats: match (self.auto_stats, self.auto_stats_to_metastore) {
+                (false, _) => AutoStats::Off,
+                (true, false) => AutoStats::On,
+                (true, true) => AutoStats::Shared,
+            },
+            audit_retention_days: self.audit_retention_days,
             ..Config::new(self.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()))
         }
     }

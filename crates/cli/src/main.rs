@@ -8,11 +8,14 @@ mod error;
 mod flagfile;
 mod flags;
 mod kerberos_flags;
+mod ldap_flags;
 mod logging;
 mod output;
 mod script;
+mod security_flags;
 mod serve;
 mod shell;
+mod switch;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;

@@ -24,17 +24,26 @@ async fn serve(flags: ServeFlags) -> Result<()> {
         fair_scheduler: flags.fair_scheduler_allocation_path,
         llama_site: flags.llama_site_path,
     };
-    let config =
-        Config { pool_files, admission_order: flags.admission_order, ..flags.engine.config() };
+    let clients = flags.cluster.has_clients().then_some(flags.bind);
+    let security = flags.security.security(clients, flags.cluster.host_name())?;
+    let between_nodes = flags.security.between_nodes(&security)?;
+    let config = Config {
+        pool_files,
+        admission_order: flags.admission_order,
+        administrators: flags.security.administrators(),
+        ..flags.engine.config()
+    };
     let server = ServerConfig {
         bind: flags.bind,
         port_offset: flags.port_offset,
+        hs2_http_port: flags.hs2_http_port,
+        flight_port: flags.flight_port,
         disconnected_session_timeout: flags.disconnected_session_timeout,
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?config.data_dir, "starting");
     let deadline = flags.cluster.shutdown_deadline();
     let opened = async {
-        Result::<_>::Ok(match flags.cluster.config(&config, server)? {
+        Result::<_>::Ok(match flags.cluster.config(&config, server, between_nodes)? {
             Some(cluster) => Engine::join(config, cluster).await?,
             None => Engine::open(config).await?,
         })
@@ -45,6 +54,7 @@ async fn serve(flags: ServeFlags) -> Result<()> {
     crate::allocator::keep_no_more_than(engine.memory_limit_bytes());
     let stop = CancellationToken::new();
     let drain = async {
+        signalled.run_until_cancelled(nyala_jobs::keep_statistics(&engine)).await;
         signalled.cancelled().await;
         if tokio::time::timeout(deadline, engine.drain()).await.is_err() {
             tracing::warn!("stopping with queries unfinished, as --shutdown-deadline-s has passed");
@@ -52,7 +62,8 @@ async fn serve(flags: ServeFlags) -> Result<()> {
         stop.cancel();
         Ok(())
     };
-    let run = async { Server::bind(engine.clone(), server).await?.run(stop.clone()).await };
+    let run =
+        async { Server::bind(engine.clone(), server, security).await?.run(stop.clone()).await };
     let outcome = tokio::try_join!(run, drain);
     engine.shutdown().await;
     tracing::info!("stopped");

@@ -37,7 +37,8 @@ impl Frame {
         for word in [self.channel, body.len() as u64, payload.len() as u64] {
             header.put_u64(word);
         }
-        output.write_all_buf(&mut Buf::chain(&header[..], body).chain(payload)).await
+        output.write_all_buf(&mut Buf::chain(&header[..], body).chain(payload)).await?;
+        output.flush().await
     }
 
     /// Fails if nothing at all arrives for `max_silence`.

@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use crate::Node;
+use crate::socket::Socket;
 
 const MAX_LINE_BYTES: usize = 4096;
 pub(crate) const WRONG_SECRET: &str =
@@ -67,7 +67,7 @@ enum Answer {
 type Outcome = io::Result<Result<(), String>>;
 
 pub(crate) async fn dial(
-    socket: &mut TcpStream,
+    socket: &mut Socket,
     own: &Node,
     wanted: &str,
     secret: &Secret,
@@ -86,7 +86,7 @@ pub(crate) async fn dial(
     })
 }
 
-pub(crate) async fn accept(socket: &mut TcpStream, own: &Node, secret: &Secret) -> Outcome {
+pub(crate) async fn accept(socket: &mut Socket, own: &Node, secret: &Secret) -> Outcome {
     let nonce = rand::random();
     write(socket, &Challenge { nonce }).await?;
     let hello: Hello = read(socket).await?;
@@ -110,14 +110,15 @@ pub(crate) fn incompatibility(version: &str, other: &str) -> String {
     format!("version {version} cannot work with version {other}")
 }
 
-async fn write(socket: &mut TcpStream, value: &impl Serialize) -> io::Result<()> {
+async fn write(socket: &mut Socket, value: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');
-    socket.write_all(&line).await
+    socket.write_all(&line).await?;
+    socket.flush().await
 }
 
 /// A byte at a time, so as to leave what follows.
-async fn read<T: DeserializeOwned>(socket: &mut TcpStream) -> io::Result<T> {
+async fn read<T: DeserializeOwned>(socket: &mut Socket) -> io::Result<T> {
     let mut line = Vec::new();
     while line.len() < MAX_LINE_BYTES {
         match socket.read_u8().await? {

@@ -11,6 +11,7 @@ mod members;
 mod network;
 mod node;
 mod placement;
+mod socket;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ pub use link::{Channel, Ended, Link, Message, Sender};
 pub use members::{Cluster, Executor, Lease, Member, Settings, Standing};
 pub use node::{Node, Phase};
 pub use placement::{Piece, place};
+pub use socket::Tls;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

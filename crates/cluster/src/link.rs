@@ -13,12 +13,12 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::BufReader;
-use tokio::net::TcpStream;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::frame::{Frame, Kind};
+use crate::socket::Socket;
 
 /// So many pings fit in the silence after which a node is given up on.
 const PINGS_PER_TIMEOUT: u32 = 5;
@@ -70,7 +70,7 @@ struct Channels {
 impl Link {
     /// Channels that the other end opens go to `accepted`.
     pub(crate) fn start(
-        socket: TcpStream,
+        socket: Socket,
         max_silence: Duration,
         accepted: mpsc::UnboundedSender<Channel>,
         stop: CancellationToken,
@@ -78,7 +78,7 @@ impl Link {
         let (outgoing, mut queue) = mpsc::unbounded_channel();
         let link =
             Arc::new(Self { outgoing, channels: Mutex::default(), loss: watch::Sender::new(None) });
-        let ((input, mut output), running) = (socket.into_split(), Arc::clone(&link));
+        let ((input, mut output), running) = (tokio::io::split(socket), Arc::clone(&link));
         let write = async move {
             loop {
                 let next = timeout(max_silence / PINGS_PER_TIMEOUT, queue.recv()).await;

@@ -31,6 +31,7 @@ const WITNESSES: usize = 3;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub secret: Secret,
+    pub tls: Option<crate::Tls>,
     /// The silence after which a node is taken to be gone, and the term of the lease.
     pub node_timeout: Duration,
 }
@@ -136,12 +137,12 @@ impl Cluster {
         own: Node,
         listener: TcpListener,
         state: StateStore,
-        Settings { secret, node_timeout }: Settings,
+        settings: Settings,
     ) -> Result<(Arc<Self>, mpsc::UnboundedReceiver<Channel>)> {
         let stop = CancellationToken::new();
         let on_failure = stop.clone().drop_guard();
-        let (network, channels) =
-            Network::start(own.clone(), listener, secret, node_timeout, stop.clone());
+        let node_timeout = settings.node_timeout;
+        let (network, channels) = Network::start(own.clone(), listener, settings, stop.clone());
         let (phase, (heartbeat, known, lease, stood_aside, last_outage)) =
             (Mutex::new(own.phase), Default::default());
         let cluster = Arc::new(Self {

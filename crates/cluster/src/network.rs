@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Channel, Error, Link, Node, Result, Secret, handshake};
+use crate::socket::{self, Socket};
+use crate::{Channel, Error, Link, Node, Result, Secret, Settings, Tls, handshake};
 
 /// Further connections wait in the backlog, so that strangers cannot use up the descriptors.
 const MAX_HANDSHAKES: usize = 256;
@@ -23,6 +24,7 @@ type Slot = Arc<tokio::sync::Mutex<Option<Arc<Link>>>>;
 pub(crate) struct Network {
     own: Node,
     secret: Secret,
+    tls: Option<Tls>,
     max_silence: Duration,
     accepted: mpsc::UnboundedSender<Channel>,
     /// By node id.
@@ -37,13 +39,13 @@ impl Network {
     pub fn start(
         own: Node,
         listener: TcpListener,
-        secret: Secret,
-        max_silence: Duration,
+        Settings { secret, tls, node_timeout: max_silence }: Settings,
         stop: CancellationToken,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Channel>) {
         let ((accepted, channels), runtime) = (mpsc::unbounded_channel(), Handle::current());
         let links = Mutex::default();
-        let network = Arc::new(Self { own, secret, max_silence, accepted, links, runtime, stop });
+        let network =
+            Arc::new(Self { own, secret, tls, max_silence, accepted, links, runtime, stop });
         tokio::spawn(
             network.stop.clone().run_until_cancelled_owned(Arc::clone(&network).listen(listener)),
         );
@@ -53,15 +55,20 @@ impl Network {
     async fn listen(self: Arc<Self>, listener: TcpListener) {
         let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         while let Ok(permit) = Arc::clone(&handshakes).acquire_owned().await {
-            let Ok((mut socket, from)) = listener.accept().await else {
+            let Ok((stream, from)) = listener.accept().await else {
                 tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
                 continue;
             };
             let network = Arc::clone(&self);
             tokio::spawn(async move {
-                let greeting = handshake::accept(&mut socket, &network.own, &network.secret);
+                let greeting = async {
+                    let mut socket = socket::accept(stream, network.tls.as_ref()).await?;
+                    let greeted =
+                        handshake::accept(&mut socket, &network.own, &network.secret).await?;
+                    Ok(greeted.map(|()| socket))
+                };
                 match network.in_time(greeting).await {
-                    Ok(Ok(())) => drop(network.start_link(socket)),
+                    Ok(Ok(socket)) => drop(network.start_link(socket)),
                     Ok(Err(reason)) => tracing::warn!(%from, ?reason, "refused a node"),
                     Err(error) => {
                         tracing::debug!(%from, %error, "a connection did not come from a node")
@@ -92,14 +99,12 @@ impl Network {
     }
 
     async fn dial(&self, id: &str, address: &str) -> io::Result<Result<Arc<Link>, String>> {
-        let mut socket = TcpStream::connect(address).await?;
+        let mut socket = socket::connect(address, self.tls.as_ref()).await?;
         let greeted = handshake::dial(&mut socket, &self.own, id, &self.secret).await?;
         Ok(greeted.map(|()| self.start_link(socket)))
     }
 
-    fn start_link(&self, socket: TcpStream) -> Arc<Link> {
-        // Without it the link is slower, but as right.
-        socket.set_nodelay(true).ok();
+    fn start_link(&self, socket: Socket) -> Arc<Link> {
         Link::start(socket, self.max_silence, self.accepted.clone(), self.stop.clone())
     }
 

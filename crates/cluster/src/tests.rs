@@ -52,7 +52,7 @@ impl Site {
             node,
             listener,
             state,
-            Settings { secret: Secret::new(secret.as_bytes()), node_timeout: TIMEOUT },
+            Settings { secret: Secret::new(secret.as_bytes()), tls: None, node_timeout: TIMEOUT },
         )
         .await
     }

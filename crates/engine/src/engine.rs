@@ -1,13 +1,17 @@
 //! What all sessions of a process share: the catalog, storage, memory and the query runtime.
 
+use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion_execution::runtime_env::RuntimeEnv;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use nyala_catalog::{Catalog, HiveConfig, HiveMetastore, HiveSecurity, StateMetastore};
+use nyala_access::PolicyStore;
+use nyala_catalog::{
+    Catalog, HiveConfig, HiveMetastore, HiveSecurity, StateMetastore, Table, TableName,
+};
 use nyala_history::History;
 use nyala_options::QueryOptions;
 use nyala_state::StateStore;
@@ -17,14 +21,16 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use crate::admission::Admission;
-use crate::cluster::{Membership, pool_executors};
+use crate::cluster::{Membership, Totals, pool_executors};
+use crate::compute_stats::upkeep::Upkeep;
 use crate::cpu::{Share, Threads};
 use crate::memory::{Budget, machine_memory_bytes};
+use crate::monitor::system_tables;
 use crate::registry::Registry;
 use crate::scratch::Scratch;
 use crate::{
-    AdmissionOrder, ClusterConfig, Error, PoolFiles, PoolReport, Query, QueryId, Result, Role,
-    Session,
+    Access, Administrators, AdmissionOrder, AutoStats, ClusterConfig, Error, Identity, PoolFiles,
+    PoolReport, Query, QueryId, Result, Role, Session,
 };
 
 #[derive(Clone, Debug)]
@@ -48,6 +54,10 @@ pub struct Config {
     pub default_options: QueryOptions,
     pub pool_files: PoolFiles,
     pub admission_order: AdmissionOrder,
+    /// With them, privileges are enforced. Without, everyone may do everything.
+    pub administrators: Option<Administrators>,
+    pub audit_retention_days: u16,
+    pub auto_stats: AutoStats,
 }
 
 /// Where what is read from HDFS and S3 is kept.
@@ -60,6 +70,8 @@ pub struct DataCacheConfig {
 }
 
 impl Config {
+    pub const AUDIT_RETENTION_DAYS: u16 = 90;
+
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
         Self {
             data_dir: data_dir.into(),
@@ -74,6 +86,9 @@ impl Config {
             default_options: QueryOptions::default(),
             pool_files: PoolFiles::default(),
             admission_order: AdmissionOrder::default(),
+            administrators: None,
+            audit_retention_days: Self::AUDIT_RETENTION_DAYS,
+            auto_stats: AutoStats::default(),
         }
     }
 }
@@ -89,9 +104,15 @@ pub struct Engine {
     /// `None` outside a cluster.
     pub(crate) membership: Option<Membership>,
     pub(crate) history: Arc<History>,
+    pub(crate) administrators: Option<Administrators>,
+    pub(crate) policies: PolicyStore,
+    pub(crate) audit_retention_days: u16,
+    pub(crate) upkeep: Upkeep,
+    pub(crate) sessions: Mutex<HashMap<QueryId, Weak<Session>>>,
+    pub(crate) counts: Mutex<BTreeMap<String, Totals>>,
     /// Each query runs in a copy of this with a memory pool and scratch files of its own.
     pub(crate) environment: RuntimeEnv,
-    pub(crate) registry: Arc<Mutex<Registry>>,
+    pub(crate) registry: Mutex<Registry>,
     /// And the tasks that it runs for other nodes.
     pub(crate) statements: TaskTracker,
     pub(crate) threads: Threads,
@@ -145,6 +166,12 @@ impl Engine {
         }
         .unzip();
         let engine = Arc::new(Self {
+            administrators: config.administrators,
+            policies: PolicyStore::new(state.clone()),
+            audit_retention_days: config.audit_retention_days,
+            upkeep: Upkeep::new(config.auto_stats, state.clone()),
+            sessions: Mutex::default(),
+            counts: Mutex::default(),
             state,
             membership,
             catalog,
@@ -154,7 +181,7 @@ impl Engine {
             memory,
             admission: Arc::new(admission),
             environment: RuntimeEnv::default(),
-            registry: Arc::default(),
+            registry: Mutex::default(),
             statements: TaskTracker::new(),
             threads,
             history,
@@ -212,11 +239,25 @@ impl Engine {
     }
 
     pub fn session(self: &Arc<Self>, user: &str) -> Arc<Session> {
-        Arc::new(Session::new(Arc::clone(self), user))
+        self.session_of(Identity::local(user))
+    }
+
+    pub fn session_of(self: &Arc<Self>, identity: Identity) -> Arc<Session> {
+        Session::open(Arc::clone(self), identity)
+    }
+
+    /// What the user may see and do now, outside any statement.
+    pub async fn access_of(self: &Arc<Self>, identity: Identity) -> Result<Access> {
+        Access::of(self, &Arc::new(identity), Arc::default()).await
     }
 
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    /// Of the catalog, or else a system table.
+    pub(crate) async fn find_table(&self, name: &TableName) -> Result<Option<Arc<Table>>> {
+        Ok(self.catalog.table(name).await?.or_else(|| system_tables::find(name)))
     }
 
     /// A query that is running, or is among the last 200 to have ended.
@@ -230,8 +271,8 @@ impl Engine {
             return Ok(Some(query.profile()));
         }
         let history = Arc::clone(&self.history);
-        let stored = async move { history.profile(&id.to_string()).await };
-        Ok(self.threads.foreground.spawn(stored).await??)
+        let stored = async move { history.record_of(&id.to_string()).await };
+        Ok(self.threads.foreground.spawn(stored).await??.map(|(_, profile)| profile))
     }
 
     /// With this node's own queries.
@@ -279,11 +320,11 @@ impl Engine {
 
     /// Runs `work` on the query runtime until it returns or panics, or `query` is stopped.
     pub(crate) fn launch(
-        &self,
+        self: &Arc<Self>,
         query: Arc<Query>,
         work: BoxFuture<'static, Result<()>>,
     ) -> Result<()> {
-        let (registry, history) = (Arc::clone(&self.registry), Arc::clone(&self.history));
+        let engine = Arc::clone(self);
         // Held until the task is tracked, so that a shutdown either refuses it or waits for it.
         let mut admitted = self.registry.lock();
         admitted.add(Arc::clone(&query))?;
@@ -302,9 +343,12 @@ impl Engine {
                 Ok(result) => result.and_then(Result::err),
                 Err(panic) => Some(Error::from_panic(panic.as_ref())),
             };
-            registry.lock().mark_ended(query.id());
-            query.end(failure);
-            history.record(&query.history_record(), &query.profile());
+            engine.registry.lock().mark_ended(query.id());
+            query.end(failure, |failure| engine.audit_statement(&query, failure));
+            let (row, record) = engine.report_of(&query);
+            engine.history.record(&row, &record, &query.profile());
+            engine.registry.lock().mark_recorded(query.id());
+            engine.counts.lock().entry(row.state.clone()).or_default().add(&row);
         };
         self.statements.spawn_on(life.instrument(span), &self.threads.foreground);
         Ok(())

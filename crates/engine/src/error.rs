@@ -17,6 +17,8 @@ pub enum Error {
     /// The statement is wrong whatever the rows hold.
     #[error("AnalysisException: {0}")]
     Analysis(String),
+    #[error("AuthorizationException: {0}")]
+    Authorization(String),
     /// An unknown query option, or a value that an option does not take.
     #[error("{0}")]
     QueryOption(String),
@@ -161,6 +163,15 @@ impl From<nyala_options::Error> for Error {
 impl From<nyala_state::Error> for Error {
     fn from(error: nyala_state::Error) -> Self {
         Self::Execution(error.to_string())
+    }
+}
+
+impl From<nyala_access::Error> for Error {
+    fn from(error: nyala_access::Error) -> Self {
+        match &error {
+            nyala_access::Error::Store(_) => Self::Execution(error.to_string()),
+            _ => Self::Analysis(error.to_string()),
+        }
     }
 }
 

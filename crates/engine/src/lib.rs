@@ -3,6 +3,7 @@
 //! The shell, the servers and the tests all enter through [`Session::execute`]. Nothing here
 //! knows a wire format.
 
+mod access;
 mod admission;
 mod cluster;
 mod compute_stats;
@@ -13,6 +14,7 @@ mod error;
 mod estimate;
 mod execution;
 mod memory;
+mod monitor;
 mod planning;
 mod pool_files;
 mod profile;
@@ -29,17 +31,20 @@ mod summary;
 mod units;
 mod write;
 
+pub use access::{Access, Administrators, Identity, groups_in_operating_system};
 pub use cluster::{Backend, ClusterConfig, Metric, Role};
+pub use compute_stats::upkeep::{AutoStats, Outdated, StatisticsUpkeep, TableOverview};
 pub use engine::{Config, DataCacheConfig, Engine};
 pub use error::{Error, Interruption, Result};
 pub use memory::machine_memory_bytes;
+pub use monitor::{Activity, QueryDetails, SessionRow};
 pub use nyala_admission::{DEFAULT_GROUP, Order as AdmissionOrder, PoolReport};
 pub use nyala_catalog::parse_hive_addresses;
-pub use nyala_cluster::Secret;
+pub use nyala_cluster::{Secret, Tls as ClusterTls};
 pub use nyala_functions::version;
 pub use pool_files::PoolFiles;
 pub use query::{Query, QueryState};
 pub use query_id::QueryId;
 pub use session::Session;
 pub use summary::{InstanceSummary, OperatorSummary};
-pub use units::format_duration;
+pub use units::{format_bytes, format_count, format_duration};

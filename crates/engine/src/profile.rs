@@ -3,29 +3,35 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use nyala_admission::Placement;
 use nyala_exec::QueryContext;
-use nyala_history::{OperatorRecord, Outcome, QueryRecord};
 use nyala_options::QueryOptions;
 use nyala_physical::PhysicalPlan;
+use parking_lot::Mutex;
 
+use crate::access::Trail;
 use crate::cluster::Reports;
 use crate::estimate::Estimate;
 use crate::memory::QueryPool;
 use crate::summary::{self, OperatorSummary, WatchedNode};
 use crate::units::{format_bytes, format_duration};
-use crate::{Error, QueryId, QueryState};
+use crate::{Identity, QueryId, QueryState};
 
 /// Profiles and logs keep this much of a statement, as they outlive it.
 const MAX_KEPT_SQL_BYTES: usize = 64 << 10;
 const PLAN_EXPLAIN_LEVEL: u8 = 1;
+const CONCEALED_PLAN: &str =
+    "Not shown: it may hold a secret, or has tables that the user may read only through a view.";
 
 /// Who asked for what; known before the statement starts.
 pub(crate) struct Origin {
+    /// Without passwords and keys.
     pub sql: String,
+    pub identity: Arc<Identity>,
+    pub trail: Arc<Mutex<Trail>>,
     pub options: QueryOptions,
     pub functions: nyala_functions::Context,
     /// Or why there is none, which matters only to a statement that must be admitted.
@@ -35,16 +41,38 @@ pub(crate) struct Origin {
 impl Origin {
     pub fn new(
         sql: &str,
+        identity: Arc<Identity>,
         options: QueryOptions,
         functions: nyala_functions::Context,
         placement: Result<Placement, String>,
     ) -> Self {
-        let kept = &sql[..sql.floor_char_boundary(MAX_KEPT_SQL_BYTES)];
-        let sql = match sql.len() - kept.len() {
-            0 => kept.to_owned(),
+        let start = &sql[..sql.floor_char_boundary(MAX_KEPT_SQL_BYTES)];
+        let is_about_encryption = nyala_syntax::mentions_encryption(sql);
+        let kept = nyala_syntax::without_secrets(start, is_about_encryption);
+        let trail = Trail { has_secrets: is_about_encryption || kept != start, ..Trail::default() };
+        let sql = match sql.len() - start.len() {
+            0 => kept.into_owned(),
             cut => format!("{kept}... ({cut} more bytes)"),
         };
-        Self { sql, options, functions, placement }
+        Self { sql, identity, trail: Arc::new(Mutex::new(trail)), options, functions, placement }
+    }
+
+    /// An error or a warning as it may be kept. The client alone gets all of it.
+    pub fn error_text(&self, error: &dyn Display) -> String {
+        let text = error.to_string();
+        if !self.trail.lock().has_secrets {
+            return text;
+        }
+        let class = text
+            .find("Exception: ")
+            .filter(|at| !text[..*at].contains(' '))
+            .map_or(0, |at| at + 10);
+        match text[class..].find(['\'', '"', '`', ':', '\n']) {
+            Some(end) => {
+                format!("{} (the rest may quote a secret)", text[..class + end].trim_end())
+            }
+            None => text,
+        }
     }
 }
 
@@ -57,6 +85,13 @@ pub(crate) struct Record {
     pub admission: BTreeMap<&'static str, String>,
     pub estimate: Option<Estimate>,
     pub result_rows: usize,
+    /// Why each attempt but the last failed.
+    pub retries: Vec<String>,
+    pub queued_since: Option<Instant>,
+    /// Not counting the present wait.
+    queued: Duration,
+    /// How long after the start.
+    pub ended: Option<Duration>,
     plan_lines: Vec<String>,
     figures: Figures,
 }
@@ -74,9 +109,23 @@ impl Default for Figures {
 }
 
 impl Record {
-    pub fn watch(&mut self, plan: &PhysicalPlan, context: Arc<QueryContext>) {
-        self.plan_lines = plan.explain(PLAN_EXPLAIN_LEVEL);
-        self.figures = Figures::Live { nodes: summary::flatten(&plan.root), context };
+    pub fn watch(&mut self, plan: &PhysicalPlan, context: Arc<QueryContext>, trail: &Trail) {
+        let mut nodes = summary::flatten(&plan.root);
+        if trail.has_secrets || trail.reads_hidden_tables {
+            nodes.iter_mut().for_each(|node| node.conceal(trail.reads_hidden_tables));
+            self.plan_lines = vec![CONCEALED_PLAN.to_owned()];
+        } else {
+            self.plan_lines = plan.explain(PLAN_EXPLAIN_LEVEL);
+        }
+        self.figures = Figures::Live { nodes, context };
+    }
+
+    pub fn time_queued(&self) -> Duration {
+        self.queued + self.queued_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    pub fn leave_queue(&mut self) {
+        (self.queued, self.queued_since) = (self.time_queued(), None);
     }
 
     pub fn watch_executors(&mut self, reports: Reports) {
@@ -130,6 +179,7 @@ pub(crate) struct Profile<'a> {
     pub origin: &'a Origin,
     pub pool: &'a QueryPool,
     pub cpu_time: Duration,
+    pub elapsed: Duration,
     pub record: &'a Record,
 }
 
@@ -158,41 +208,12 @@ impl Display for Profile<'_> {
 }
 
 impl Profile<'_> {
-    pub fn for_history(&self) -> QueryRecord {
-        let operator = |operator: &OperatorSummary| OperatorRecord {
-            id: operator.id,
-            label: operator.label.clone(),
-            input_bytes: operator.input_bytes,
-            rows: operator.rows(),
-            micros: operator.time().as_micros() as u64,
-            peak_bytes: operator.peak_memory_bytes(),
-            spilled_bytes: operator.spilled_bytes,
-        };
-        let Record { estimate, timeline, .. } = self.record;
-        QueryRecord {
-            id: self.id.to_string(),
-            user: self.origin.functions.user.clone(),
-            pool: self.origin.placement.as_ref().ok().map(|placement| placement.pool.clone()),
-            outcome: match self.state {
-                QueryState::Failed(Error::Cancelled | Error::ShuttingDown) => Outcome::Cancelled,
-                QueryState::Failed(Error::MemoryLimit(_)) => Outcome::OutOfMemory,
-                QueryState::Failed(_) => Outcome::Failed,
-                _ => Outcome::Finished,
-            },
-            signature: estimate.and_then(|estimate| estimate.signature),
-            elapsed_micros: timeline.last().map_or(0, |(_, at)| at.as_micros() as u64),
-            cpu_micros: self.cpu_time.as_micros() as u64,
-            estimated_bytes: estimate.map(|estimate| estimate.bytes),
-            peak_bytes: self.pool.peak_bytes(),
-            operators: self.record.summary().iter().map(operator).collect(),
-        }
-    }
     fn write_overview(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Origin { sql, options, functions, .. } = self.origin;
         let (state, status) = match &self.state {
             QueryState::Running => ("RUNNING", "OK".to_owned()),
             QueryState::Finished => ("FINISHED", "OK".to_owned()),
-            QueryState::Failed(error) => ("EXCEPTION", error.to_string()),
+            QueryState::Failed(error) => ("EXCEPTION", self.origin.error_text(error)),
         };
         let start = chrono::DateTime::from_timestamp_micros(functions.start_micros);
         let (ranges_done, ranges) = self.record.progress();
@@ -206,7 +227,10 @@ impl Profile<'_> {
             ("Default Db", &functions.database),
             ("Sql Statement", sql),
             ("Query Options (set by configuration)", &changed_options(options)),
-            ("Errors", &functions.warnings().join("\n")),
+            (
+                "Errors",
+                &functions.warnings().iter().map(|it| self.origin.error_text(it)).join("\n"),
+            ),
             ("Scan Ranges", &format!("{ranges_done} of {ranges}")),
             ("RowsProduced", &self.record.result_rows),
             ("CPU Time", &format_duration(self.cpu_time)),

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use datafusion_execution::memory_pool::MemoryReservation;
 use nyala_exec::Piece;
-use nyala_history::QueryRecord;
 use nyala_physical::PhysicalPlan;
 use nyala_types::Field;
 use parking_lot::Mutex;
@@ -193,10 +192,17 @@ impl Query {
         self.with_profile(|profile| profile.to_string())
     }
 
-    fn with_profile<T>(&self, read: impl FnOnce(Profile<'_>) -> T) -> T {
+    pub(crate) fn with_profile<T>(&self, read: impl FnOnce(Profile<'_>) -> T) -> T {
         let Self { id, origin, pool, .. } = self;
         let (state, cpu_time) = (self.state(), self.cpu.used());
-        read(Profile { id: *id, state, origin, pool, cpu_time, record: &self.record.lock() })
+        let record = &self.record.lock();
+        let elapsed = record.ended.unwrap_or_else(|| self.started.elapsed());
+        read(Profile { id: *id, state, origin, pool, cpu_time, elapsed, record })
+    }
+
+    /// Whether it has neither work nor rows left.
+    pub(crate) fn is_over(&self) -> bool {
+        self.status.borrow().is_exhausted()
     }
 
     async fn wait_until(&self, condition: impl FnMut(&Status) -> bool) {
@@ -235,7 +241,7 @@ impl Query {
         for warning in &plan.warnings {
             self.origin.functions.warn(warning);
         }
-        self.record.lock().watch(plan, Arc::clone(context));
+        self.record.lock().watch(plan, Arc::clone(context), &self.origin.trail.lock());
     }
 
     /// Takes the figures of the plan that it watches from those that run it.
@@ -278,10 +284,8 @@ impl Query {
         let mut record = self.record.lock();
         record.admission.extend(estimate.lines());
         record.estimate = Some(estimate);
-    }
-
-    pub(crate) fn history_record(&self) -> QueryRecord {
-        self.with_profile(|profile| profile.for_history())
+        record.queued_since = Some(Instant::now());
+        record.timeline.push(("Submit for admission", self.started.elapsed()));
     }
 
     /// Lets `Session::execute` return before the statement has ended.
@@ -295,11 +299,16 @@ impl Query {
     }
 
     pub(crate) fn announce_admitted(&self) {
+        self.record.lock().leave_queue();
         self.note("Completed admission");
         self.status.send_modify(|status| status.is_admitted = true);
     }
 
-    pub(crate) fn announce_retry(&self) {
+    pub(crate) fn announce_retry(&self, cause: &str) {
+        let cause = self.origin.error_text(&cause);
+        tracing::info!(?cause, "retrying");
+        self.note_admission("Retry Cause", &cause);
+        self.record.lock().retries.push(cause);
         self.note("Retrying");
         self.status.send_modify(|status| status.is_admitted = false);
     }
@@ -385,18 +394,29 @@ impl Query {
         });
     }
 
-    /// Drops the plan, so it must be called on the query runtime.
-    pub(crate) fn end(&self, failure: Option<Error>) {
+    /// Drops the plan, so it must be called on the query runtime. `audit` is told the outcome before
+    /// the client is.
+    pub(crate) fn end(&self, failure: Option<Error>, audit: impl FnOnce(Option<&Error>)) {
         // Clients wait for the rest of this function, whatever an operator does as it is dropped.
         let frozen = catch_unwind(AssertUnwindSafe(|| self.record.lock().freeze()));
         let failure = failure.or(frozen.err().map(|panic| Error::from_panic(panic.as_ref())));
         self.note("Ended");
         let elapsed = self.started.elapsed();
-        match failure.clone().or_else(|| self.status.borrow().failure().err()) {
+        let outcome = failure.clone().or_else(|| self.status.borrow().failure().err());
+        match &outcome {
             None => tracing::info!(?elapsed, peak_bytes = self.pool.peak_bytes(), "finished"),
-            Some(Error::Internal(cause)) => tracing::error!(?elapsed, ?cause, "met a bug"),
-            Some(error) => tracing::info!(?elapsed, cause = ?error.to_string(), "failed"),
+            Some(Error::Internal(cause)) => {
+                tracing::error!(?elapsed, cause = ?self.origin.error_text(cause), "met a bug")
+            }
+            Some(error) => {
+                tracing::info!(?elapsed, cause = ?self.origin.error_text(error), "failed")
+            }
         }
+        audit(outcome.as_ref());
+        let mut record = self.record.lock();
+        record.leave_queue();
+        record.ended = Some(elapsed);
+        drop(record);
         self.status.send_modify(|status| {
             status.has_ended = true;
             match failure {

@@ -1,6 +1,6 @@
 //! The queries that can be looked up by id: those running, and the last to have ended.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use crate::{Error, Query, QueryId, Result};
@@ -13,6 +13,8 @@ pub(crate) struct Registry {
     queries: HashMap<QueryId, Arc<Query>>,
     /// Oldest first.
     ended: VecDeque<QueryId>,
+    /// Those that the history has yet to be given.
+    unrecorded: HashSet<QueryId>,
     is_shutting_down: bool,
 }
 
@@ -25,8 +27,17 @@ impl Registry {
         if self.is_shutting_down {
             return Err(Error::ShuttingDown);
         }
+        self.unrecorded.insert(query.id());
         self.queries.insert(query.id(), query);
         Ok(())
+    }
+
+    pub fn unrecorded(&self) -> Vec<Arc<Query>> {
+        self.unrecorded.iter().filter_map(|id| self.get(*id)).collect()
+    }
+
+    pub fn mark_recorded(&mut self, id: QueryId) {
+        self.unrecorded.remove(&id);
     }
 
     pub fn mark_ended(&mut self, id: QueryId) {

@@ -9,7 +9,7 @@ use datafusion_execution::memory_pool::MemoryPool;
 
 use crate::error::Interruption;
 use crate::statement::StatementContext;
-use crate::{Engine, Error, Query, Result};
+use crate::{Access, Engine, Error, Query, Result};
 
 /// How long the tasks of a failed attempt are given to free their memory.
 const MAX_UNWINDING_TIME: Duration = Duration::from_secs(1);
@@ -34,8 +34,10 @@ pub(crate) struct Retries {
 }
 
 impl Retries {
-    pub fn context(&self, engine: &Arc<Engine>, query: &Query) -> Result<StatementContext> {
-        let mut cx = StatementContext::new(engine, query)?;
+    pub async fn context(&self, engine: &Arc<Engine>, query: &Query) -> Result<StatementContext> {
+        let access =
+            Access::of(engine, &query.origin.identity, Arc::clone(&query.origin.trail)).await?;
+        let mut cx = StatementContext::new(access, query)?;
         if let Some((least_bytes, is_one_stream)) = self.frugality {
             cx.least_bytes = least_bytes;
             cx.options.mt_dop = if is_one_stream { 1 } else { cx.options.mt_dop };
@@ -69,9 +71,7 @@ impl Retries {
             }
             _ => return Err(error),
         };
-        tracing::info!(?cause, "retrying");
-        query.note_admission("Retry Cause", cause);
-        query.announce_retry();
+        query.announce_retry(cause);
         let failed = Instant::now();
         while query.pool.reserved() > 0 && failed.elapsed() < MAX_UNWINDING_TIME {
             tokio::time::sleep(Duration::from_millis(1)).await;

@@ -1,23 +1,32 @@
 //! One client's current database and options, and the way in for its statements.
 
 use std::collections::HashSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use futures::FutureExt;
-use nyala_admission::User;
+use nyala_admission::{Placement, User};
 use nyala_functions::Context;
+use nyala_history::now_micros;
 use nyala_options::QueryOptions;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::admission::Allowance;
 use crate::memory::QueryPool;
+use crate::monitor::system_tables;
 use crate::profile::Origin;
-use crate::{Engine, Error, Query, QueryId, Result, statement};
+use crate::{Access, Engine, Error, Identity, Query, QueryId, Result, SessionRow, statement};
+
+/// Whose name is on the work that the server does unasked.
+const SERVER_USER: &str = "(nyala)";
 
 pub struct Session {
     pub(crate) engine: Arc<Engine>,
     id: QueryId,
-    user: String,
+    identity: Arc<Identity>,
+    started_micros: i64,
+    /// The number of its statements, and when the last began.
+    activity: Mutex<(u64, i64)>,
     /// Looked up when first needed.
     account: OnceLock<User>,
     database: Mutex<String>,
@@ -38,15 +47,24 @@ impl Options {
 }
 
 impl Session {
-    pub(crate) fn new(engine: Arc<Engine>, user: &str) -> Self {
-        Self {
+    pub(crate) fn open(engine: Arc<Engine>, identity: Identity) -> Arc<Self> {
+        let session = Arc::new(Self {
             id: QueryId::random(),
-            user: user.to_owned(),
+            identity: Arc::new(identity),
+            started_micros: now_micros(),
+            activity: Mutex::new((0, now_micros())),
             database: Mutex::new(nyala_catalog::DEFAULT_DATABASE.to_owned()),
             account: OnceLock::new(),
             options: Mutex::new(Options::defaults_of(&engine)),
             engine,
-        }
+        });
+        session.engine.sessions.lock().insert(session.id, Arc::downgrade(&session));
+        session
+    }
+
+    /// What its user may see and do now, outside any statement.
+    pub async fn access(&self) -> Result<Access> {
+        Access::of(&self.engine, &self.identity, Arc::default()).await
     }
 
     pub fn database(&self) -> String {
@@ -79,8 +97,10 @@ impl Session {
 
     pub async fn use_database(&self, name: &str) -> Result<()> {
         let name = name.to_lowercase();
-        if self.engine.catalog.database(&name).await?.is_none() {
-            let names = self.engine.catalog.database_names().await?;
+        let access = self.access().await?;
+        access.auditing("USE", access.require_database(&name).await)?;
+        if self.engine.catalog.database(&name).await?.is_none() && name != system_tables::DATABASE {
+            let names = access.database_names().await?;
             let hint = nyala_syntax::nearest(&name, names.iter().map(String::as_str))
                 .map(|nearest| format!("\nDid you mean '{nearest}'?"))
                 .unwrap_or_default();
@@ -120,21 +140,68 @@ impl Session {
         chosen: &HashSet<String>,
     ) -> Query {
         let admission = &self.engine.admission;
-        let account = self.account.get_or_init(|| admission.account_of(&self.user));
-        let (placement, of_pool) = admission.place(account, &mut options, chosen);
-        let caller = Caller {
-            user: self.user.clone(),
-            database: self.database(),
-            session_id: self.id.to_string(),
-            coordinator: sysinfo::System::host_name().ok(),
-            start_micros: chrono::Utc::now().timestamp_micros(),
-        };
+        let account = self.account.get_or_init(|| admission.account_of(&self.identity));
+        let place = admission.place(|pools, pool| pools.place(account, pool), &mut options, chosen);
+        let caller = Caller::new(&self.identity, self.database(), self.id.to_string());
+        let mut activity = self.activity.lock();
+        *activity = (activity.0 + 1, caller.start_micros);
+        drop(activity);
+        self.engine.query_from(sql, (&self.identity, caller), options, place)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.engine.sessions.lock().remove(&self.id);
+    }
+}
+
+impl Engine {
+    /// For the server's own work in the background, which gets a quarter of the cores.
+    pub(crate) fn own_query(&self, sql: &str, pool: &str) -> Query {
+        let identity = Arc::new(Identity::local(SERVER_USER));
+        let mut options = self.default_options.clone();
+        options.mt_dop = self.threads.cores().div_ceil(4);
+        let placement = Ok(Placement::of_server(pool, SERVER_USER));
+        let place = self.admission.place(|_, _| placement, &mut options, &HashSet::new());
+        let caller =
+            Caller::new(&identity, nyala_catalog::DEFAULT_DATABASE.to_owned(), String::new());
+        self.query_from(sql, (&identity, caller), options, place)
+    }
+
+    fn query_from(
+        &self,
+        sql: &str,
+        (identity, caller): (&Arc<Identity>, Caller),
+        options: QueryOptions,
+        (placement, of_pool): (Result<Placement, String>, Allowance),
+    ) -> Query {
         let functions = caller.context(&options);
-        let pool = QueryPool::new(
-            of_pool.budget.into_iter().chain([Arc::clone(&self.engine.memory)]),
-            of_pool.query_limit,
-        );
-        Query::new(Origin::new(sql, options, functions, placement), pool, self.engine.cpu_share())
+        let budgets = of_pool.budget.into_iter().chain([Arc::clone(&self.memory)]);
+        let origin = Origin::new(sql, Arc::clone(identity), options, functions, placement);
+        Query::new(origin, QueryPool::new(budgets, of_pool.query_limit), self.cpu_share())
+    }
+
+    pub(crate) fn session_rows(&self) -> Vec<SessionRow> {
+        // A session may be dropped here, which takes this lock.
+        let sessions = Vec::from_iter(self.sessions.lock().values().cloned());
+        let row = |session: Arc<Session>| {
+            let (identity, (statement_count, active_micros)) =
+                (&session.identity, *session.activity.lock());
+            SessionRow {
+                id: session.id.to_string(),
+                user: identity.user.clone(),
+                proxy: identity.proxy.clone().unwrap_or_default(),
+                client: identity.client.clone(),
+                protocol: identity.protocol.to_owned(),
+                coordinator: self.coordinator_name(),
+                database: session.database(),
+                started_micros: session.started_micros,
+                active_micros,
+                statement_count,
+            }
+        };
+        sessions.iter().filter_map(Weak::upgrade).map(row).collect()
     }
 }
 
@@ -149,6 +216,17 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
+    fn new(identity: &Identity, database: String, session_id: String) -> Self {
+        let coordinator = sysinfo::System::host_name().ok();
+        Self {
+            user: identity.user.clone(),
+            database,
+            session_id,
+            coordinator,
+            start_micros: now_micros(),
+        }
+    }
+
     pub fn of(context: &Context) -> Self {
         let Context { user, database, session_id, coordinator, start_micros, .. } = context.clone();
         Self { user, database, session_id, coordinator, start_micros }
@@ -179,7 +257,7 @@ impl Caller {
     }
 }
 
-struct CloseOnDrop<'a>(Option<&'a Query>);
+pub(crate) struct CloseOnDrop<'a>(pub Option<&'a Query>);
 
 impl Drop for CloseOnDrop<'_> {
     fn drop(&mut self) {

@@ -17,13 +17,18 @@ use nyala_syntax::statement::{Set, Statement, TableChange};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
+use crate::access::{grants, statements};
+use crate::compute_stats::upkeep::Aftermath;
 use crate::estimate::{self, Estimate, Usage};
 use crate::memory::QueryPool;
+use crate::monitor::system_tables;
 use crate::planning::{Lowered, Planned};
 use crate::results::ResultSender;
 use crate::retry::Retries;
 use crate::rows::Rows;
-use crate::{Engine, Error, Query, Result, Session, compute_stats, definition, planning, write};
+use crate::{
+    Access, Engine, Error, Query, Result, Session, compute_stats, definition, planning, write,
+};
 
 /// Unless BATCH_SIZE says otherwise.
 const BATCH_ROWS: usize = 8192;
@@ -31,6 +36,7 @@ const BATCH_ROWS: usize = 8192;
 /// What every kind of statement is given.
 pub(crate) struct StatementContext {
     pub engine: Arc<Engine>,
+    pub access: Access,
     pub options: QueryOptions,
     pub query: Arc<QueryContext>,
     pub task: Arc<TaskContext>,
@@ -42,9 +48,9 @@ pub(crate) struct StatementContext {
 }
 
 impl StatementContext {
-    pub fn new(engine: &Arc<Engine>, query: &Query) -> Result<Self> {
+    pub fn new(access: Access, query: &Query) -> Result<Self> {
         Self::with(
-            engine,
+            access,
             query.origin.options.clone(),
             query.origin.functions.clone(),
             &query.pool,
@@ -52,12 +58,12 @@ impl StatementContext {
     }
 
     pub fn with(
-        engine: &Arc<Engine>,
+        access: Access,
         options: QueryOptions,
         functions: nyala_functions::Context,
         memory: &Arc<QueryPool>,
     ) -> Result<Self> {
-        let context = Arc::new(QueryContext::new(functions));
+        let (engine, context) = (&access.engine, Arc::new(QueryContext::new(functions)));
         let mut environment = engine.environment.clone();
         environment.memory_pool = memory.clone();
         let scratch = Arc::new(QueryScratch::new(
@@ -75,6 +81,7 @@ impl StatementContext {
         let (engine, memory_limit_bytes) = (Arc::clone(engine), memory.limit_bytes());
         Ok(Self {
             engine,
+            access,
             options,
             query: context,
             task,
@@ -107,7 +114,9 @@ pub(crate) fn max_streams(options: &QueryOptions) -> usize {
 
 pub(crate) async fn run(session: Arc<Session>, query: Arc<Query>, sql: String) -> Result<()> {
     let (engine, mut retries) = (&session.engine, Retries::default());
-    while let Err(error) = attempt(&session, &query, retries.context(engine, &query)?, &sql).await {
+    while let Err(error) =
+        attempt(&session, &query, retries.context(engine, &query).await?, &sql).await
+    {
         retries.after(error, engine, &query).await?;
     }
     Ok(())
@@ -121,6 +130,8 @@ async fn attempt(
 ) -> Result<()> {
     let statement = block_in_place(|| nyala_syntax::parse(sql))?;
     query.note("Parsed");
+    query.origin.trail.lock().kind = statement.kind();
+    statements::authorize(&cx, &statement).await?;
     let is_a_change = changes_state(&statement);
     if is_a_change && cx.engine.is_read_only {
         return Err(Error::analysis(
@@ -139,7 +150,15 @@ async fn attempt(
         (Err(Error::MemoryLimit(cause)), Some(reason)) if !cause.contains(reason) => {
             Err(Error::MemoryLimit(format!("{cause}. It may not spill since {reason}")))
         }
-        (outcome, _) => outcome,
+        (outcome, _) => outcome.inspect(|()| note_tables(&cx)),
+    }
+}
+
+/// Has the statistics of the tables that the statement changed or showed looked after.
+fn note_tables(cx: &StatementContext) {
+    let trail = cx.access.trail.lock();
+    if !matches!(trail.kind, "SELECT" | "EXPLAIN" | "DESCRIBE" | "GRANT" | "REVOKE") {
+        trail.tables.iter().for_each(|table| cx.engine.upkeep.note_use(table, std::iter::empty()));
     }
 }
 
@@ -164,19 +183,43 @@ async fn run_parsed(
         Statement::Explain(explained) => Some(explain(cx, query, &explained).await?),
         Statement::Set(set) => run_set(session, &cx.options, set)?,
         Statement::Use(database) => {
-            definition::existing_database(cx, &database).await?;
+            if database.name != system_tables::DATABASE {
+                definition::existing_database(cx, &database).await?;
+            }
             session.use_database(&database.name).await.map(|()| None)?
+        }
+        Statement::Kill(id) => {
+            let parsed = id
+                .value
+                .parse()
+                .map_err(|cause| Error::analysis(format!("Invalid query id: {cause}")))?;
+            if !cx.access.cancel(parsed).await? {
+                return Err(Error::Execution(format!(
+                    "Could not find query on any coordinator: {parsed}"
+                )));
+            }
+            Some(Rows::summary(format!("Query {parsed} is killed.")))
+        }
+        Statement::Access(statement) => {
+            query.begin_commit()?;
+            Some(grants::run(cx, statement).await?)
         }
         // It may take hours, and may stop anywhere.
         archiving @ Statement::AlterTable { change: TableChange::ArchivePartitions, .. } => {
             query.set_fields(Rows::summary_fields())?;
             query.announce_planned();
+            cx.engine.audit_statement(query, None);
             definition::run(cx, archiving).await?
         }
         other => {
             // A definition may change the catalog and then the files, and must not stop between.
             query.begin_commit()?;
-            definition::run(cx, other).await?
+            let aftermath = Aftermath::of(cx, &other)?;
+            let rows = definition::run(cx, other).await?;
+            if let Some(aftermath) = aftermath {
+                aftermath.settle(cx).await;
+            }
+            rows
         }
     };
     if let Some(rows) = rows {
@@ -189,13 +232,15 @@ async fn run_parsed(
 /// Whether it needs the state store itself, rather than what was last known of it.
 fn changes_state(statement: &Statement) -> bool {
     use Statement::{
-        Describe, DescribeDatabase, Explain, InvalidateMetadata, Query, Refresh, RefreshFunctions,
-        Set, Show, Use,
+        Access, Describe, DescribeDatabase, Explain, InvalidateMetadata, Kill, Query, Refresh,
+        RefreshFunctions, Set, Show, Use,
     };
     !matches!(
         statement,
         Query(_)
             | Explain(_)
+            | Access(_)
+            | Kill(_)
             | Set(_)
             | Use(_)
             | Show(_)
@@ -256,6 +301,12 @@ async fn explain(cx: &StatementContext, query: &Query, statement: &Statement) ->
             return Err(Error::analysis("EXPLAIN takes a query, INSERT or CREATE TABLE AS SELECT"));
         }
     };
+    if cx.access.trail.lock().reads_hidden_tables {
+        let user = cx.access.user();
+        return Err(Error::Authorization(format!(
+            "User '{user}' does not have privileges to EXPLAIN this statement: that takes SELECT on the tables of its views"
+        )));
+    }
     let Lowered { plan, shape, .. } = cx.lower_tentatively(query, &planned)?;
     let estimate = match target {
         Some(_) => write::estimate(cx, &plan),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use datafusion_physical_plan::ExecutionPlan;
 use datafusion_physical_plan::metrics::{MetricValue, MetricsSet};
 use itertools::Itertools;
-use nyala_physical::PlanNode;
+use nyala_physical::{PlanNode, ScanFacts};
 use serde::{Deserialize, Serialize};
 
 use crate::units::{format_bytes, format_count, format_duration};
@@ -28,6 +28,9 @@ pub struct OperatorSummary {
     pub instances: Vec<InstanceSummary>,
     /// Every metric by name, added up over the instances.
     pub metrics: Vec<(String, String)>,
+    /// The same as numbers.
+    amounts: Vec<(String, u64)>,
+    pub(crate) scan: Option<ScanFacts>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +45,10 @@ pub struct InstanceSummary {
 impl OperatorSummary {
     pub fn rows(&self) -> u64 {
         self.instances.iter().map(|instance| instance.rows).sum()
+    }
+
+    pub(crate) fn amount(&self, metric: &str) -> u64 {
+        self.amounts.iter().find(|(name, _)| name == metric).map_or(0, |(_, amount)| *amount)
     }
 
     pub fn time(&self) -> Duration {
@@ -123,6 +130,8 @@ pub(crate) fn flatten(root: &PlanNode) -> Vec<WatchedNode> {
             spilled_bytes: 0,
             instances: Vec::new(),
             metrics: Vec::new(),
+            amounts: Vec::new(),
+            scan: node.scan.clone(),
         };
         nodes.push(WatchedNode { unmeasured, operators: node.operators.clone() });
     }
@@ -132,10 +141,19 @@ pub(crate) fn flatten(root: &PlanNode) -> Vec<WatchedNode> {
 impl WatchedNode {
     /// Of the operators on this node.
     pub fn measure(&self) -> OperatorSummary {
-        let mut metrics = Vec::new();
-        let (instances, spilled_bytes) =
-            self.read(|name, value| metrics.push((name, value.to_string())));
-        OperatorSummary { instances, spilled_bytes, metrics, ..self.unmeasured.clone() }
+        let (mut metrics, mut amounts) = (Vec::new(), Vec::new());
+        let (instances, spilled_bytes) = self.read(|name, value| {
+            amounts.push((name.clone(), value.as_usize() as u64));
+            metrics.push((name, value.to_string()));
+        });
+        OperatorSummary { instances, spilled_bytes, metrics, amounts, ..self.unmeasured.clone() }
+    }
+
+    /// Drops the text that may quote an expression, and perhaps the name of its table.
+    pub fn conceal(&mut self, hides_tables: bool) {
+        if hides_tables || self.unmeasured.scan.is_none() {
+            (self.unmeasured.detail, self.unmeasured.scan) = Default::default();
+        }
     }
 
     pub fn figures(&self) -> Figures {
@@ -164,6 +182,7 @@ impl WatchedNode {
                 }
             }
         }
+        summary.amounts = totals.iter().map(|(name, _, total)| ((*name).clone(), *total)).collect();
         summary.metrics = totals
             .into_iter()
             .map(|(name, unit, total)| (name.clone(), unit.format(total)))
@@ -296,6 +315,8 @@ mod tests {
             spilled_bytes: 0,
             instances: vec![instance(1), instance(3)],
             metrics: Vec::new(),
+            amounts: Vec::new(),
+            scan: None,
         }
     }
 

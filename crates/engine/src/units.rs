@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-pub(crate) fn format_bytes(bytes: u64) -> String {
+pub fn format_bytes(bytes: u64) -> String {
     scaled(bytes, 1024.0, [" B", " KB", " MB", " GB", " TB"])
 }
 
-pub(crate) fn format_count(count: u64) -> String {
+pub fn format_count(count: u64) -> String {
     scaled(count, 1000.0, ["", "K", "M", "B", "T"])
 }
 

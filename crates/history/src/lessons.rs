@@ -10,7 +10,7 @@ const MAX_SAMPLES: usize = 6;
 const SAME_DISTANCE: f64 = 0.1;
 
 /// Names a shape, whatever its literals.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Signature(pub i64);
 

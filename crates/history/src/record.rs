@@ -1,10 +1,13 @@
-//! What is stored of a finished statement, beside its profile.
+//! What is stored of a statement's run, beside its profile.
+//!
+//! Records outlive releases: add fields that have a default, never rename or remove one.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Signature;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct QueryRecord {
     pub id: String,
     pub user: String,
@@ -16,10 +19,20 @@ pub struct QueryRecord {
     pub cpu_micros: u64,
     pub estimated_bytes: Option<u64>,
     pub peak_bytes: u64,
+    /// In pre-order.
     pub operators: Vec<OperatorRecord>,
+    /// More of it than the list of statements keeps.
+    pub sql: String,
+    pub error: String,
+    pub estimated_cpu_micros: Option<u64>,
+    /// Events, and the microseconds after the start at which each came.
+    pub timeline: Vec<(String, u64)>,
+    /// Why each attempt but the last failed.
+    pub retries: Vec<String>,
+    pub findings: Vec<Finding>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     #[default]
@@ -29,7 +42,8 @@ pub enum Outcome {
     Failed,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct OperatorRecord {
     pub id: u32,
     pub label: String,
@@ -39,4 +53,18 @@ pub struct OperatorRecord {
     pub micros: u64,
     pub peak_bytes: u64,
     pub spilled_bytes: u64,
+    pub detail: String,
+    /// The root's is 0.
+    pub depth: usize,
+    pub estimated_rows: u64,
+}
+
+/// Something that slowed a query down.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    /// Such as `small_files`.
+    pub cause: String,
+    pub operator: Option<u32>,
+    pub problem: String,
+    pub remedy: String,
 }

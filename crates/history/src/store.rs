@@ -1,82 +1,80 @@
-//! The history's tables, and their bounds.
+//! Writes the history's tables, and keeps them within their bounds.
 
 use nyala_state::{Result, StateStore};
 
 use crate::lessons::{Lesson, MAX_LESSONS};
-use crate::{QueryRecord, Signature};
+use crate::rows::{Cell, storable};
+use crate::sql::Sql;
+use crate::{QueryRecord, Signature, now_micros};
 
+/// For records and profiles.
 pub(crate) const MAX_STORED_BYTES: i64 = if cfg!(test) { 64 << 10 } else { 256 << 20 };
-/// A statement counts for at least this much, which bounds their number.
+pub(crate) const MAX_STATEMENTS: i64 = if cfg!(test) { 200 } else { 2_000_000 };
+/// A record counts for at least this much, which bounds their number.
 const MIN_ENTRY_BYTES: usize = 4 << 10;
 const MAX_PROFILE_BYTES: usize = 1 << 20;
 /// The tables are cut back to their bounds whenever about this much has been written.
 const BYTES_BETWEEN_TRIMS: usize = MAX_STORED_BYTES as usize / 64;
+/// Or this much time has passed.
+const MICROS_BETWEEN_TRIMS: i64 = 3_600_000_000;
 const LESSON_BYTES: usize = 512;
 
-pub(crate) struct Entry {
-    id: String,
-    ended_micros: i64,
-    record: String,
-    profile: String,
+pub(crate) fn insert_record(record: &QueryRecord, profile: &str) -> Sql {
+    let profile = storable(&profile[..profile.floor_char_boundary(MAX_PROFILE_BYTES)]);
+    let json = serde_json::to_string(record).expect("a record has only strings and integers");
+    let size_bytes = MIN_ENTRY_BYTES.max(json.len() + profile.len());
+    let mut sql = Sql::new("INSERT INTO history_queries VALUES (");
+    sql.bind(record.id.clone()).push(", ").bind(now_micros()).push(", ").bind(size_bytes as i64);
+    sql.push(", ").bind(Cell::Text(json)).push(", ").bind(Cell::Text(profile));
+    sql.push(") ON CONFLICT DO NOTHING");
+    sql
 }
 
-impl Entry {
-    pub fn new(record: &QueryRecord, profile: &str, ended_micros: i64) -> Self {
-        let kept = &profile[..profile.floor_char_boundary(MAX_PROFILE_BYTES)];
-        Self {
-            id: record.id.clone(),
-            ended_micros,
-            record: serde_json::to_string(record).expect("a record has only strings and integers"),
-            // PostgreSQL's text cannot hold a NUL.
-            profile: kept.replace('\0', "\u{fffd}"),
-        }
-    }
-
-    pub fn size_bytes(&self) -> usize {
-        MIN_ENTRY_BYTES.max(self.record.len() + self.profile.len())
-    }
+pub(crate) async fn lessons(state: &StateStore, since_micros: i64) -> Result<Vec<Lesson>> {
+    let sql = "SELECT signature, learned_micros, samples FROM history_lessons
+               WHERE learned_micros >= $1";
+    let rows = sqlx::query_as(sql).bind(since_micros).fetch_all(state.pool());
+    let rows: Vec<(i64, i64, String)> = state.unless_down(rows).await?;
+    let lesson = |(signature, learned_micros, samples): (_, _, String)| {
+        Ok(Lesson { signature: Signature(signature), learned_micros, samples: decode(&samples)? })
+    };
+    rows.into_iter().map(lesson).collect()
 }
 
-pub(crate) struct Store {
-    state: StateStore,
+/// With its profile.
+pub(crate) async fn record(state: &StateStore, id: &str) -> Result<Option<(QueryRecord, String)>> {
+    let select = sqlx::query_as("SELECT record, profile FROM history_queries WHERE id = $1");
+    let found: Option<(String, String)> =
+        state.unless_down(select.bind(id).fetch_optional(state.pool())).await?;
+    found.map(|(record, profile)| Ok((decode(&record)?, profile))).transpose()
+}
+
+fn decode<T: serde::de::DeserializeOwned>(json: &str) -> sqlx::Result<T> {
+    serde_json::from_str(json).map_err(|error| sqlx::Error::Decode(error.into()))
+}
+
+/// Its first write trims, since many processes never make a second.
+#[derive(Default)]
+pub(crate) struct Writer {
     untrimmed_bytes: usize,
+    trimmed_micros: i64,
 }
 
-impl Store {
-    /// Its first write trims, since many processes never make a second.
-    pub fn new(state: StateStore) -> Self {
-        Self { state, untrimmed_bytes: BYTES_BETWEEN_TRIMS }
-    }
-
-    pub async fn lessons(&self, since_micros: i64) -> Result<Vec<Lesson>> {
-        let sql = "SELECT signature, learned_micros, samples FROM history_lessons
-                   WHERE learned_micros >= $1";
-        let rows = sqlx::query_as(sql).bind(since_micros).fetch_all(self.state.pool());
-        let rows: Vec<(i64, i64, String)> = self.state.unless_down(rows).await?;
-        let lesson = |(signature, learned_micros, samples): (_, _, String)| {
-            let samples = serde_json::from_str(&samples)
-                .map_err(|error| sqlx::Error::Decode(error.into()))?;
-            Ok(Lesson { signature: Signature(signature), learned_micros, samples })
-        };
-        rows.into_iter().map(lesson).collect()
-    }
-
-    pub async fn profile(&self, query_id: &str) -> Result<Option<String>> {
-        let select = sqlx::query_scalar("SELECT profile FROM history_queries WHERE id = $1");
-        Ok(select.bind(query_id).fetch_optional(self.state.pool()).await?)
-    }
-
-    pub async fn write(&mut self, entries: &[Entry], lessons: &[Lesson]) -> Result<()> {
-        if entries.is_empty() && lessons.is_empty() {
+impl Writer {
+    pub async fn write(
+        &mut self,
+        state: &StateStore,
+        inserts: &[Sql],
+        lessons: &[Lesson],
+    ) -> sqlx::Result<()> {
+        let is_overdue = now_micros() - self.trimmed_micros > MICROS_BETWEEN_TRIMS;
+        if inserts.is_empty() && lessons.is_empty() && !(is_overdue && self.trimmed_micros > 0) {
             return Ok(());
         }
-        let mut transaction = self.state.unless_down(self.state.begin()).await?;
-        for entry in entries {
-            let insert = sqlx::query("INSERT INTO history_queries VALUES ($1, $2, $3, $4, $5)");
-            let insert = insert.bind(&entry.id).bind(entry.ended_micros);
-            let insert = insert.bind(entry.size_bytes() as i64).bind(&entry.record);
-            insert.bind(&entry.profile).execute(&mut *transaction).await?;
-            self.untrimmed_bytes += entry.size_bytes();
+        let mut transaction = state.unless_down(state.begin()).await?;
+        for insert in inserts {
+            insert.query().execute(&mut *transaction).await?;
+            self.untrimmed_bytes += insert.size_bytes();
         }
         for lesson in lessons {
             let sql = "INSERT INTO history_lessons VALUES ($1, $2, $3) ON CONFLICT (signature)
@@ -87,15 +85,19 @@ impl Store {
             upsert.bind(samples).execute(&mut *transaction).await?;
             self.untrimmed_bytes += LESSON_BYTES;
         }
-        if self.untrimmed_bytes >= BYTES_BETWEEN_TRIMS {
-            self.untrimmed_bytes = 0;
-            for (sql, bound) in
-                [(TRIM_QUERIES, MAX_STORED_BYTES), (TRIM_LESSONS, MAX_LESSONS as i64)]
-            {
-                sqlx::query(sql).bind(bound).execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        if self.untrimmed_bytes >= BYTES_BETWEEN_TRIMS || is_overdue {
+            *self = Self { untrimmed_bytes: 0, trimmed_micros: now_micros() };
+            for (sql, bound) in [
+                (TRIM_QUERIES, MAX_STORED_BYTES),
+                (TRIM_LESSONS, MAX_LESSONS as i64),
+                (TRIM_STATEMENTS, MAX_STATEMENTS),
+                ("DELETE FROM history_audit WHERE expires_micros < $1", now_micros()),
+            ] {
+                sqlx::query(sql).bind(bound).execute(state.pool()).await?;
             }
         }
-        Ok(transaction.commit().await?)
+        Ok(())
     }
 }
 
@@ -107,3 +109,6 @@ const TRIM_QUERIES: &str = "DELETE FROM history_queries WHERE ended_micros <= (
 
 const TRIM_LESSONS: &str = "DELETE FROM history_lessons WHERE learned_micros <= (
     SELECT learned_micros FROM history_lessons ORDER BY learned_micros DESC LIMIT 1 OFFSET $1)";
+
+const TRIM_STATEMENTS: &str = "DELETE FROM history_statements WHERE started_micros <= (
+    SELECT started_micros FROM history_statements ORDER BY started_micros DESC LIMIT 1 OFFSET $1)";

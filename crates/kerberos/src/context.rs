@@ -1,4 +1,4 @@
-//! The client's end of one authenticated connection.
+//! One end of an authenticated connection.
 
 use std::ptr::null_mut;
 
@@ -19,7 +19,8 @@ pub struct Context {
     gssapi: &'static Gssapi,
     pointer: Pointer,
     credential: Handle,
-    service: Handle,
+    /// The name of the other end.
+    peer: Handle,
     is_established: bool,
 }
 
@@ -34,11 +35,65 @@ pub fn start_context(service: &str, host: &str) -> Result<(Context, Vec<u8>)> {
     let (gssapi, credential) = (Gssapi::get()?, login::current_credential()?.handle);
     let service = principal::at_host(service, host);
     let started = gssapi.name(&service).and_then(|service| {
-        let mut context =
-            Context { gssapi, pointer: null_mut(), credential, service, is_established: false };
+        let mut context = Context {
+            gssapi,
+            pointer: null_mut(),
+            credential,
+            peer: service,
+            is_established: false,
+        };
         context.advance(&[]).map(|token| (context, token))
     });
     started.map_err(|failure| Error::Service { service, cause: failure.message })
+}
+
+/// A client whose ticket was for one of the keytab's principals.
+pub struct Accepted {
+    pub context: Context,
+    /// Such as `ada@EXAMPLE.COM`.
+    pub client: String,
+    /// For the client, if it wants the server to prove who it is.
+    pub proof: Vec<u8>,
+}
+
+/// Takes a client's first token, bare or within SPNEGO. It reads the keytab and the replay cache.
+pub fn accept_ticket(token: &[u8]) -> Result<Accepted> {
+    let keytab = login::keytab().ok_or_else(|| Error::Refused("there is no keytab".to_owned()))?;
+    let (gssapi, credential) = (Gssapi::get()?, keytab.acceptor()?);
+    let peer = Handle::new(gssapi.gss_release_name);
+    let mut context =
+        Context { gssapi, pointer: null_mut(), credential, peer, is_established: true };
+    let (major, proof) = gssapi.output(|proof| {
+        // SAFETY: Each pointer is to a live value, or is a null that the function allows.
+        gssapi.check(|minor| unsafe {
+            (gssapi.gss_accept_sec_context)(
+                minor,
+                &raw mut context.pointer,
+                context.credential.pointer,
+                &Buffer::of(token),
+                null_mut(),
+                &raw mut context.peer.pointer,
+                null_mut(),
+                proof,
+                null_mut(),
+                null_mut(),
+                null_mut(),
+            )
+        })
+    });
+    let refused = |failure: Failure| Error::Refused(failure.message);
+    if major.map_err(refused)? & CONTINUE_NEEDED != 0 {
+        return Err(Error::Refused("the first token holds no Kerberos ticket".to_owned()));
+    }
+    let (major, name) = gssapi.output(|name| {
+        // SAFETY: The context is established, so the library has filled in the name.
+        gssapi.check(|minor| unsafe {
+            (gssapi.gss_display_name)(minor, context.peer.pointer, name, null_mut())
+        })
+    });
+    major.map_err(refused)?;
+    let client = String::from_utf8(name).map_err(|error| Error::Refused(error.to_string()))?;
+    Ok(Accepted { context, client, proof })
 }
 
 impl Context {
@@ -51,7 +106,7 @@ impl Context {
                     minor,
                     self.credential.pointer,
                     &raw mut self.pointer,
-                    self.service.pointer,
+                    self.peer.pointer,
                     &KERBEROS,
                     MUTUAL | DETECT_REPLAYS | KEEP_SEQUENCE | CONFIDENTIALITY | INTEGRITY,
                     INDEFINITE,

@@ -10,6 +10,7 @@ use crate::library::{Failure, Gssapi, Handle, INDEFINITE, KERBEROS, OidSet, Stor
 use crate::{Error, Result};
 
 const TO_INITIATE: c_int = 1;
+const TO_ACCEPT: c_int = 2;
 const KEYTAB_MAGIC: u8 = 5;
 
 const KRB5KDC_ERR_PREAUTH_FAILED: i32 = -1765328360;
@@ -44,6 +45,30 @@ impl Keytab {
         let name = gssapi.name(&self.principal);
         let acquired = name.and_then(|name| acquire(gssapi, Some((&name, &store))));
         acquired.map_err(|failure| self.failed(self.explain(failure)))
+    }
+
+    /// For tickets to any principal of the keytab, since browsers ask for `HTTP/host`.
+    pub(crate) fn acceptor(&self) -> Result<Handle> {
+        let gssapi = Gssapi::get()?;
+        let path =
+            CString::new(format!("FILE:{}", self.path)).map_err(|error| self.failed(error))?;
+        let pairs = [[c"keytab".as_ptr(), path.as_ptr()]];
+        let (store, mut handle) = (Store(1, pairs.as_ptr()), Handle::new(gssapi.gss_release_cred));
+        // SAFETY: Each pointer is to a live value, or is a null that stands for a default.
+        let acquired = gssapi.check(|minor| unsafe {
+            (gssapi.gss_acquire_cred_from)(
+                minor,
+                null_mut(),
+                INDEFINITE,
+                null(),
+                TO_ACCEPT,
+                &raw const store,
+                &raw mut handle.pointer,
+                null_mut(),
+                null_mut(),
+            )
+        });
+        acquired.map(|_| handle).map_err(|failure| self.failed(failure.message))
     }
 
     fn explain(&self, Failure { code, message }: Failure) -> String {

@@ -1,4 +1,5 @@
-//! The process's Kerberos login, and tickets for services. `docs/kerberos.md` is the manual.
+//! The process's Kerberos login, tickets for services, and those of clients.
+//! `docs/kerberos.md` is the manual.
 //!
 //! As in Hadoop, a process has one identity: that of [`log_in`], or else of the user's ticket
 //! cache. MIT's library is loaded when it is first needed, so a build does not depend on it.
@@ -9,7 +10,7 @@ mod library;
 mod login;
 mod principal;
 
-pub use context::{Context, start_context};
+pub use context::{Accepted, Context, accept_ticket, start_context};
 pub use credential::Keytab;
 pub use login::{check_identity, keytab, log_in, renewal_failure};
 
@@ -31,6 +32,8 @@ pub enum Error {
     NoTicket(String),
     #[error("Could not get a Kerberos ticket for {service}: {cause}")]
     Service { service: String, cause: String },
+    #[error("The Kerberos ticket was refused: {0}")]
+    Refused(String),
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

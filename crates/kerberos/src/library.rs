@@ -1,4 +1,4 @@
-//! The few functions of MIT's GSSAPI library that a client needs, as `gssapi.h` declares them.
+//! The few functions of MIT's GSSAPI library that nyala needs, as `gssapi.h` declares them.
 //!
 //! `hadoop-native` loads the same library, but keeps its contexts private. The `libgssapi` crate
 //! would need Clang and Kerberos's headers for every build.
@@ -80,6 +80,11 @@ functions! {
         Pointer, *mut Pointer, Pointer, *const Oid, u32, u32, Pointer, *const Buffer, Pointer,
         *mut Buffer, *mut u32, *mut u32
     );
+    gss_accept_sec_context(
+        *mut Pointer, Pointer, *const Buffer, Pointer, *mut Pointer, Pointer, *mut Buffer, *mut u32,
+        *mut u32, Pointer
+    );
+    gss_display_name(Pointer, *mut Buffer, Pointer);
     gss_wrap(Pointer, c_int, u32, *const Buffer, *mut c_int, *mut Buffer);
     gss_unwrap(Pointer, *const Buffer, *mut Buffer, *mut c_int, *mut u32);
     gss_display_status(u32, c_int, *const Oid, *mut u32, *mut Buffer);

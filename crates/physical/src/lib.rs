@@ -17,6 +17,7 @@ mod order;
 mod rows;
 mod signature;
 mod source;
+mod system;
 mod window;
 
 use std::collections::HashMap;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use datafusion_common::Result;
 use datafusion_physical_expr::PhysicalExpr;
+use datafusion_physical_plan::streaming::PartitionStream;
 use datafusion_physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use itertools::Itertools;
 use nyala_catalog::Table;
@@ -37,7 +39,7 @@ use nyala_types::Value;
 
 pub use demand::{Demand, Flow};
 pub use network::{Division, FrequentValues, Network};
-pub use node::{PhysicalPlan, PlanNode};
+pub use node::{PhysicalPlan, PlanNode, ScanFacts};
 use signature::Signatures;
 pub use signature::{signature_of, signature_of_query};
 
@@ -46,6 +48,8 @@ pub struct Environment<'a> {
     pub storage: &'a Arc<Storage>,
     /// The files that a scan reads, given how it is divided among the executors.
     pub files: &'a dyn Fn(&Scan, Division) -> Arc<Snapshot>,
+    /// The rows of a system table, in the columns of a scan of it.
+    pub system_rows: &'a dyn Fn(&Scan) -> Arc<dyn PartitionStream>,
     /// `None` for a plan that runs on one node.
     pub network: Option<Network<'a>>,
     pub functions: &'a Context,
@@ -251,6 +255,7 @@ impl<'a> Lowering<'a> {
             label: label.to_owned(),
             detail: String::new(),
             lines: Vec::new(),
+            scan: None,
             estimated_rows: inputs.first().map_or(0.0, |input| input.estimated_rows),
             unfiltered_share: inputs.first().map_or(1.0, |input| input.unfiltered_share),
             demand: Demand::default(),

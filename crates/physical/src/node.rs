@@ -29,6 +29,7 @@ pub struct PlanNode {
     /// Such as `INNER JOIN`.
     pub detail: String,
     pub lines: Vec<String>,
+    pub scan: Option<ScanFacts>,
     pub estimated_rows: f64,
     /// The share of those that the runtime filters of joins further up are expected to leave.
     pub unfiltered_share: f64,
@@ -43,6 +44,18 @@ pub struct PlanNode {
     pub operators: Vec<Arc<dyn ExecutionPlan>>,
     /// The first streams into this step; a join's second is its build side.
     pub children: Vec<PlanNode>,
+}
+
+/// What a scan of a table's files was given to read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScanFacts {
+    pub table: String,
+    pub file_count: usize,
+    /// Those that are read, and all that the table has.
+    pub partitions: (usize, usize),
+    pub partition_keys: Vec<String>,
+    /// The columns that its predicates test.
+    pub filtered_columns: Vec<String>,
 }
 
 impl PhysicalPlan {

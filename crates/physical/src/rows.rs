@@ -19,7 +19,16 @@ impl Lowering<'_> {
         terms: &[Expr],
         needed: &ColumnSet,
     ) -> Result<Step> {
-        let mut input = self.input(plan, needed)?;
+        let input = self.input(plan, needed)?;
+        self.filter_step(input, terms, needed)
+    }
+
+    pub(crate) fn filter_step(
+        &mut self,
+        mut input: Step,
+        terms: &[Expr],
+        needed: &ColumnSet,
+    ) -> Result<Step> {
         let predicate = self.expr(&Expr::and(terms.to_vec()), &input)?;
         let kept = input.columns.iter().positions(|column| needed.contains(&column.id)).collect();
         let exec = FilterExec::new(Arc::clone(&input.exec), predicate, kept)?;

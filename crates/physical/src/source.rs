@@ -17,7 +17,7 @@ use nyala_storage::{ScanExec, ScanSpec};
 
 use crate::buckets::describe_buckets;
 use crate::network::{Division, Site};
-use crate::{Lowering, PlanNode, Step};
+use crate::{Lowering, PlanNode, ScanFacts, Step};
 
 /// Fewer rows than this are not worth another stream.
 const MIN_STREAM_ROWS: f64 = 30_000.0;
@@ -37,6 +37,9 @@ impl Lowering<'_> {
         needed: &ColumnSet,
         limit: Option<usize>,
     ) -> Result<Step> {
+        if scan.table.is_system() {
+            return self.system_scan(scan, needed);
+        }
         let columns = scan.columns.iter().map(|(column, _)| column);
         let output: Vec<_> =
             columns.filter(|column| needed.contains(&column.id)).cloned().collect();
@@ -71,13 +74,14 @@ impl Lowering<'_> {
             files.files.len(),
             crate::node::abbreviated(files.files.iter().map(|file| file.bytes).sum::<u64>() as f64)
         );
+        let facts = facts_of(scan, files.files.len(), partitions);
         let streams = self.streams_for(scan.statistics.row_count as f64 * self.share_of(&site));
         let exec = ScanExec::new(Arc::clone(self.environment.storage), files, spec, streams)?;
 
         self.applied_filters.extend(scan.runtime_filters.iter().map(|(id, _)| *id));
         let demand = self.scan_demand(scan, &output, streams);
         let mut step = self.step("SCAN", exec, output, Vec::new());
-        (step.node.demand, step.node.site) = (demand, site);
+        (step.node.demand, step.node.site, step.node.scan) = (demand, site, Some(facts));
         step.node.detail =
             [Some(scan.table.name.to_string()), scan.alias.clone()].iter().flatten().join(" ");
         let filters = (scan.runtime_filters.iter())
@@ -197,6 +201,26 @@ impl Lowering<'_> {
 
     pub(crate) fn streams_for(&self, rows: f64) -> usize {
         ((rows / MIN_STREAM_ROWS) as usize).clamp(1, self.environment.max_streams)
+    }
+}
+
+fn facts_of(scan: &Scan, file_count: usize, partitions: (usize, usize)) -> ScanFacts {
+    let mut tested = ColumnSet::new();
+    for predicate in &scan.predicates {
+        predicate.walk(&mut |expr| tested.extend(expr.as_column()));
+    }
+    let filtered = scan.columns.iter().filter(|(column, _)| tested.contains(&column.id));
+    ScanFacts {
+        table: scan.table.name.to_string(),
+        file_count,
+        partitions,
+        partition_keys: match scan.table.range_column() {
+            Some(index) => vec![scan.table.columns[index].name.clone()],
+            None => scan.table.partition_keys().iter().map(|key| key.name.clone()).collect(),
+        },
+        filtered_columns: filtered
+            .map(|(_, index)| scan.table.column_at(*index).name.clone())
+            .collect(),
     }
 }
 

@@ -1,10 +1,15 @@
-//! HiveServer2 and the web port.
+//! HiveServer2, Flight SQL and the console, and the authentication that they share.
 //!
 //! This crate turns calls into uses of the engine's sessions. It does not know how a query runs.
 
+mod auth;
+mod console;
+mod flight;
 mod hs2;
 mod metrics;
-mod web;
+mod port;
+mod running;
+pub mod tls;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -14,7 +19,13 @@ use nyala_engine::Engine;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
+use self::auth::Gate;
+pub use self::auth::{Delegations, Ldap, PasswordFile, Proxies, Security, UserLookup};
+use self::port::{HTTP_1, HTTP_2, Port};
+
 const HS2_PORT: u16 = 21050;
+const HS2_HTTP_PORT: u16 = 28000;
+const FLIGHT_PORT: u16 = 32010;
 const WEB_PORT: u16 = 25000;
 const INTERNAL_PORT: u16 = 27000;
 const LISTEN_BACKLOG: u32 = 1024;
@@ -24,6 +35,9 @@ pub struct ServerConfig {
     pub bind: IpAddr,
     /// Added to every port.
     pub port_offset: i32,
+    /// 0 is none. One that is not given is done without, with a warning, if it is taken.
+    pub hs2_http_port: Option<u16>,
+    pub flight_port: Option<u16>,
     /// Seconds that a session outlives its last connection. 0 is for ever.
     pub disconnected_session_timeout: u32,
 }
@@ -48,36 +62,58 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Server {
     engine: Arc<Engine>,
     config: ServerConfig,
+    security: Security,
+    web: TcpListener,
     /// An executor has no clients.
-    hs2_listener: Option<TcpListener>,
-    web_listener: TcpListener,
+    hs2: Option<TcpListener>,
+    hs2_http: Option<TcpListener>,
+    flight: Option<TcpListener>,
 }
 
 impl Server {
     /// Takes the ports. Clients that connect from now on are answered once [`Self::run`] is called.
-    pub async fn bind(engine: Arc<Engine>, config: ServerConfig) -> Result<Self> {
+    pub async fn bind(
+        engine: Arc<Engine>,
+        config: ServerConfig,
+        security: Security,
+    ) -> Result<Self> {
+        let is_coordinator = engine.is_coordinator();
+        let optional = |purpose, given: Option<u16>, default| match given {
+            _ if !is_coordinator => Ok(None),
+            Some(0) => Ok(None),
+            Some(port) => listen(purpose, port, config).map(Some),
+            // Servers that share a machine may have offsets that were chosen for the other ports.
+            None => Ok(listen(purpose, default, config)
+                .inspect_err(|error| tracing::warn!("{error}"))
+                .ok()),
+        };
         Ok(Self {
-            config,
-            hs2_listener: engine
-                .is_coordinator()
-                .then(|| listen("HiveServer2", HS2_PORT, config))
-                .transpose()?,
+            hs2: is_coordinator.then(|| listen("HiveServer2", HS2_PORT, config)).transpose()?,
+            web: listen("HTTP", WEB_PORT, config)?,
+            hs2_http: optional("HiveServer2 over HTTP", config.hs2_http_port, HS2_HTTP_PORT)?,
+            flight: optional("Flight SQL", config.flight_port, FLIGHT_PORT)?,
             engine,
-            web_listener: listen("HTTP", WEB_PORT, config)?,
+            config,
+            security,
         })
     }
 
     /// Serves until `stop` is cancelled, then closes every connection, session and operation.
     pub async fn run(self, stop: CancellationToken) -> Result<()> {
-        let web = web::serve(Arc::clone(&self.engine), self.web_listener, &stop);
-        let hs2 = async {
-            if let Some(listener) = self.hs2_listener {
-                hs2::serve(self.engine, listener, self.config.disconnected_session_timeout, &stop)
-                    .await;
-            }
-            Ok(())
+        let Self { engine, config, security, web, hs2, hs2_http, flight } = self;
+        let console_url = security.url_of(web.local_addr().map_err(Error::Web)?);
+        let port = |listener: Option<TcpListener>, protocol: &[u8]| {
+            Port::new(listener, security.tls.as_deref(), protocol, stop.clone())
         };
-        tokio::try_join!(hs2, web).map(drop).map_err(Error::Web)
+        let (web, hs2) = (port(Some(web), HTTP_1), port(hs2, b""));
+        let (hs2_http, flight) = (port(hs2_http, HTTP_1), port(flight, HTTP_2));
+        let gate = Arc::new(Gate::new(engine, security, config.bind));
+        tokio::join!(
+            console::serve(Arc::clone(&gate), web),
+            flight::serve(Arc::clone(&gate), flight),
+            hs2::serve(gate, (hs2, hs2_http), console_url, config.disconnected_session_timeout),
+        );
+        Ok(())
     }
 }
 

@@ -149,6 +149,14 @@ impl StateStore {
         }
     }
 
+    /// The operator for a LIKE that ignores the case of ASCII letters.
+    pub fn ilike_sql(&self) -> &'static str {
+        match self.backend {
+            Backend::Sqlite { .. } => "LIKE",
+            Backend::Postgres(_) => "ILIKE",
+        }
+    }
+
     /// The folder that holds a SQLite store's files.
     pub fn folder(&self) -> Option<&Path> {
         match &self.backend {

@@ -30,11 +30,18 @@ pub(crate) struct Schema {
 }
 
 pub(crate) const STATE: Schema = Schema {
-    steps: &[step!("0001_catalog_and_writes"), step!("0002_cluster"), step!("0003_hive")],
+    steps: &[
+        step!("0001_catalog_and_writes"),
+        step!("0002_cluster"),
+        step!("0003_hive"),
+        step!("0004_access_and_statistics"),
+    ],
     ledger: "_sqlx_migrations",
 };
-pub(crate) const HISTORY: Schema =
-    Schema { steps: &[step!("history/0001_queries_and_lessons")], ledger: "history_migrations" };
+pub(crate) const HISTORY: Schema = Schema {
+    steps: &[step!("history/0001_queries_and_lessons"), step!("history/0002_statements_and_audit")],
+    ledger: "history_migrations",
+};
 
 pub(crate) async fn run(store: &StateStore, schema: Schema) -> Result<()> {
     let migrations = (1..).zip(schema.steps).map(|(version, step)| {
@@ -53,4 +60,43 @@ pub(crate) async fn run(store: &StateStore, schema: Schema) -> Result<()> {
         MigrateError::Execute(error) => Error::Database(error),
         error => Error::Migration(error),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn earlier_queries_join_the_list_of_statements(store: StateStore) {
+        let first = Schema { steps: &HISTORY.steps[..1], ..HISTORY };
+        run(&store, first).await.unwrap();
+        let record = r#"{"id":"1:2","user":"a\u0000","pool":null,"outcome":"out_of_memory",
+            "elapsed_micros":30,"cpu_micros":20,"estimated_bytes":null,"peak_bytes":7}"#;
+        let profile =
+            "Query:\n    Sql Statement: select 'é'\n    Query Options (set by configuration): \n";
+        let insert = sqlx::query("INSERT INTO history_queries VALUES ('1:2', 100, 4096, $1, $2)");
+        insert.bind(record).bind(profile).execute(&store.pool).await.unwrap();
+
+        run(&store, HISTORY).await.unwrap();
+        let select = "SELECT started_micros, peak_bytes, state, statement FROM history_statements";
+        let row: (i64, i64, String, String) =
+            sqlx::query_as(select).fetch_one(&store.pool).await.unwrap();
+        assert_eq!(row, (70, 7, "failed".to_owned(), "select 'é'".to_owned()));
+    }
+
+    #[tokio::test]
+    async fn under_sqlite() {
+        let folder = tempfile::tempdir().unwrap();
+        let url = format!("sqlite://{}/state.db", folder.path().display());
+        earlier_queries_join_the_list_of_statements(StateStore::open(&url).await.unwrap()).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs a PostgreSQL server"]
+    async fn under_postgres() {
+        let server = std::env::var("NYALA_TEST_POSTGRES").expect("NYALA_TEST_POSTGRES is set");
+        let admin = StateStore::open(&format!("{server}/postgres")).await.unwrap();
+        sqlx::query("CREATE DATABASE of_an_earlier_release").execute(&admin.pool).await.unwrap();
+        let store = StateStore::open(&format!("{server}/of_an_earlier_release")).await.unwrap();
+        earlier_queries_join_the_list_of_statements(store).await;
+    }
 }

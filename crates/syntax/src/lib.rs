@@ -3,6 +3,7 @@
 //! Time and memory are linear in the text: the parser never backtracks. It recurses as deep as the
 //! statement nests, so callers give it a stack that holds [`MAX_NESTING`] levels.
 
+mod access;
 mod alteration;
 pub mod ast;
 mod display;
@@ -10,6 +11,7 @@ mod error;
 mod keywords;
 mod lexer;
 mod parser;
+mod rewording;
 mod script;
 pub mod statement;
 mod strings;
@@ -20,6 +22,7 @@ pub use display::type_sql;
 pub use error::{Error, nearest};
 pub use keywords::quote_name;
 use parser::Parser;
+pub use rewording::{mentions_encryption, shape_of, split_at_parameters, without_secrets};
 pub use script::{ends_statement, split_statements};
 pub use statement::Statement;
 pub use strings::quote_string;

@@ -4,6 +4,7 @@ use std::ops::Bound;
 
 use nyala_types::Type;
 
+pub use crate::access::*;
 pub use crate::alteration::*;
 use crate::ast::{Expr, Hint, Ident, Insert, Position, Query, TableSample};
 
@@ -79,6 +80,47 @@ pub enum Statement {
         path: Vec<Ident>,
         detailed: bool,
     },
+    Access(AccessStatement),
+    /// KILL QUERY, with its id.
+    Kill(Text),
+}
+
+impl Statement {
+    /// As the history and the audit name it.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Query(_) => "SELECT",
+            Self::Insert(_) | Self::MultiInsert(_) => "INSERT",
+            Self::Explain(_) => "EXPLAIN",
+            Self::Use(_) => "USE",
+            Self::Set(_) => "SET",
+            Self::ComputeStats(_) => "COMPUTE STATS",
+            Self::CreateDatabase(_) => "CREATE DATABASE",
+            Self::DropDatabase { .. } => "DROP DATABASE",
+            Self::CreateTable(_) => "CREATE TABLE",
+            Self::DropTable { .. } => "DROP TABLE",
+            Self::CreateView(_) => "CREATE VIEW",
+            Self::DropView { .. } => "DROP VIEW",
+            Self::AlterTable { .. } => "ALTER TABLE",
+            Self::AlterView { .. } => "ALTER VIEW",
+            Self::AlterDatabase { .. } => "ALTER DATABASE",
+            Self::CommentOn { .. } => "COMMENT",
+            Self::Load(_) => "LOAD DATA",
+            Self::Truncate { .. } => "TRUNCATE",
+            Self::DropStats { .. } => "DROP STATS",
+            Self::Refresh { .. } | Self::RefreshFunctions(_) => "REFRESH",
+            Self::InvalidateMetadata(_) => "INVALIDATE METADATA",
+            Self::DescribeDatabase { .. } | Self::Describe { .. } => "DESCRIBE",
+            Self::Access(AccessStatement::CreateRole(_)) => "CREATE ROLE",
+            Self::Access(AccessStatement::DropRole(_)) => "DROP ROLE",
+            Self::Access(AccessStatement::Grant(_) | AccessStatement::GrantRole { .. }) => "GRANT",
+            Self::Access(AccessStatement::Revoke(_) | AccessStatement::RevokeRole { .. }) => {
+                "REVOKE"
+            }
+            Self::Show(_) | Self::Access(_) => "SHOW",
+            Self::Kill(_) => "KILL QUERY",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

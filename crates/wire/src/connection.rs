@@ -22,34 +22,16 @@ pub struct Connection<S> {
     /// After a handshake, messages are length-prefixed.
     is_framed: bool,
     layer: Option<SecurityLayer>,
-    sasl_user: Option<String>,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     pub fn plain(stream: S) -> Self {
-        Self { stream, received: BytesMut::new(), is_framed: false, layer: None, sasl_user: None }
+        Self { stream, received: BytesMut::new(), is_framed: false, layer: None }
     }
 
-    /// Tells the two kinds of client apart by their first byte. A password is not checked.
-    pub async fn accept(stream: S) -> Result<Self> {
-        let mut connection = Self::plain(stream);
-        if connection.read_more().await? && connection.received[0] == SASL_START {
-            let user = connection.read_handshake().await;
-            match &user {
-                Ok(_) => connection.send_handshake(SASL_COMPLETE, b"").await?,
-                Err(Error::Sasl(reason)) => {
-                    connection.send_handshake(SASL_BAD, reason.as_bytes()).await?
-                }
-                Err(_) => {}
-            }
-            connection.sasl_user = Some(user?);
-            connection.start_framing(None);
-        }
-        Ok(connection)
-    }
-
-    pub fn sasl_user(&self) -> Option<&str> {
-        self.sasl_user.as_deref()
+    /// Whether the client's first byte is that of a SASL handshake.
+    pub(crate) async fn begins_with_sasl(&mut self) -> Result<bool> {
+        Ok(self.read_more().await? && self.received[0] == SASL_START)
     }
 
     /// The next call, or `None` if the client has left. After an error the connection is useless.
@@ -85,19 +67,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     pub(crate) fn start_framing(&mut self, layer: Option<SecurityLayer>) {
         (self.is_framed, self.layer) = (true, layer);
-    }
-
-    async fn read_handshake(&mut self) -> Result<String> {
-        if self.take_handshake(&[SASL_START]).await?.1 != "PLAIN" {
-            return Err(Error::Sasl("the only supported mechanism is PLAIN"));
-        }
-        // Python clients mark their credentials OK, and Java clients COMPLETE.
-        let (_, credentials) = self.take_handshake(&[SASL_OK, SASL_COMPLETE]).await?;
-        let mut parts = credentials.splitn(3, |&byte| byte == 0);
-        match (parts.nth(1).map(str::from_utf8), parts.next()) {
-            (Some(Ok(user)), Some(_password)) => Ok(user.to_owned()),
-            _ => Err(Error::Sasl("the credentials are malformed")),
-        }
     }
 
     /// One of these statuses, and what follows it.
@@ -168,7 +137,7 @@ mod tests {
     use tokio::io::{DuplexStream, duplex};
 
     use super::*;
-    use crate::Field;
+    use crate::{Field, Greeting};
 
     /// `Echo(7)`, with sequence number 9.
     const ECHO: &[u8] = b"\x80\x01\0\x01\0\0\0\x04Echo\0\0\0\x09\x08\0\x01\0\0\0\x07\0";
@@ -180,10 +149,10 @@ mod tests {
     }
 
     /// The client stays connected, so the server cannot count on the end of the stream.
-    async fn after_sending(bytes: &[u8]) -> (DuplexStream, Result<Connection<DuplexStream>>) {
+    async fn after_sending(bytes: &[u8]) -> (DuplexStream, Connection<DuplexStream>) {
         let (mut client, server) = duplex(1024);
         client.write_all(bytes).await.unwrap();
-        (client, Connection::accept(server).await)
+        (client, Connection::plain(server))
     }
 
     async fn everything_sent_to(mut client: DuplexStream) -> Vec<u8> {
@@ -197,7 +166,7 @@ mod tests {
         for piece_bytes in [1, 7, 1024] {
             let (mut client, server) = duplex(piece_bytes);
             tokio::spawn(async move { client.write_all(&ECHO.repeat(2)).await });
-            let mut connection = Connection::accept(server).await.unwrap();
+            let mut connection = Connection::plain(server);
             for _ in 0..2 {
                 let call = connection.receive().await.unwrap().unwrap();
                 assert_eq!((call.method.as_str(), call.request::<i32>().unwrap()), ("Echo", 7));
@@ -210,7 +179,7 @@ mod tests {
     async fn a_client_gets_what_is_returned_or_thrown() {
         let (client, server) = duplex(7);
         tokio::spawn(async move {
-            let mut server = Connection::accept(server).await.unwrap();
+            let mut server = Connection::plain(server);
             while let Some(call) = server.receive().await.unwrap() {
                 let reply = match (call.method.as_str(), call.argument::<i32>(2).unwrap()) {
                     ("half", 6) => call.returning(&3),
@@ -235,9 +204,12 @@ mod tests {
         for (status, credentials) in [(SASL_OK, &b"al\0al\0pw"[..]), (SASL_COMPLETE, b"\0al\0pw")] {
             let sent =
                 [prefixed(&[1], b"PLAIN"), prefixed(&[status], credentials), prefixed(&[], ECHO)];
-            let (client, connection) = after_sending(&sent.concat()).await;
-            let mut connection = connection.unwrap();
-            assert_eq!(connection.sasl_user(), Some("al"));
+            let (client, mut connection) = after_sending(&sent.concat()).await;
+            let Greeting::Password { user, password } = connection.greeting().await.unwrap() else {
+                panic!("it sent a password")
+            };
+            assert_eq!((user.as_str(), password.as_str()), ("al", "pw"));
+            connection.welcome().await.unwrap();
             let call = connection.receive().await.unwrap().unwrap();
             connection.send(&call.reply(|out| true.write_field(out, 3))).await.unwrap();
             drop(connection);
@@ -248,25 +220,26 @@ mod tests {
 
     #[tokio::test]
     async fn another_mechanism_is_refused_with_the_reason() {
-        let (client, connection) = after_sending(&prefixed(&[1], b"GSSAPI")).await;
-        assert!(matches!(connection, Err(Error::Sasl(_))));
-        let refusal = prefixed(&[SASL_BAD], b"the only supported mechanism is PLAIN");
+        let (client, mut connection) = after_sending(&prefixed(&[1], b"DIGEST-MD5")).await;
+        assert!(matches!(connection.greeting().await, Err(Error::Sasl(_))));
+        drop(connection);
+        let refusal = prefixed(&[SASL_BAD], b"the supported mechanisms are PLAIN and GSSAPI");
         assert_eq!(everything_sent_to(client).await, refusal);
     }
 
     #[tokio::test]
     async fn garbage_is_refused_without_waiting_for_more() {
         for garbage in [&b"G"[..], b"\x16\x03", b"\x80\x02", b"\x80\x01\0\x01\0\x01\0\0"] {
-            let (_client, connection) = after_sending(garbage).await;
-            assert!(matches!(connection.unwrap().receive().await, Err(Error::NotACall)));
+            let (_client, mut connection) = after_sending(garbage).await;
+            assert!(matches!(connection.greeting().await, Ok(Greeting::None)));
+            assert!(matches!(connection.receive().await, Err(Error::NotACall)));
         }
     }
 
     #[tokio::test]
     async fn a_promised_length_allocates_nothing() {
         let promise = b"\x80\x01\0\x01\0\0\0\x01X\0\0\0\0\x0b\0\x01\x03\0\0\0";
-        let (client, connection) = after_sending(promise).await;
-        let mut connection = connection.unwrap();
+        let (client, mut connection) = after_sending(promise).await;
         drop(client);
         assert!(matches!(connection.receive().await, Err(Error::Truncated)));
         assert!(connection.received.capacity() <= 4 * READ_BYTES);

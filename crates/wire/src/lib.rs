@@ -1,4 +1,4 @@
-//! Thrift's binary protocol, its framing on a socket, and SASL: PLAIN on a server, GSSAPI on a client.
+//! Thrift's binary protocol, its framing on a socket, and SASL.
 //!
 //! A length on the wire is a claim, never a reason to allocate: memory grows only with bytes that
 //! have arrived, up to [`MAX_MESSAGE_BYTES`]. No recursion follows the input's nesting.
@@ -7,6 +7,7 @@ mod boundary;
 mod codec;
 mod compact;
 mod connection;
+mod greeting;
 mod gssapi;
 mod message;
 mod structs;
@@ -14,8 +15,9 @@ mod structs;
 pub use codec::{Binary, Encoded, Reader, Set, Thrift, WireType, write_bytes, write_list_header};
 pub use compact::to_compact;
 pub use connection::Connection;
+pub use greeting::Greeting;
 pub use gssapi::{Protection, SecurityContext};
-pub use message::{Arguments, Call, Reply};
+pub use message::{Arguments, Call, Reply, refusal_of_any_call};
 pub use structs::{Field, Struct, write_field_header, write_struct_end};
 
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

@@ -77,6 +77,13 @@ impl Call {
     }
 }
 
+/// For a client whose call is not worth reading. Clients look for an exception before the call's name.
+pub fn refusal_of_any_call(reason: &str) -> Vec<u8> {
+    let mut out = header(EXCEPTION, "", 0);
+    Exception { message: Some(reason.to_owned()), kind: None }.write(&mut out);
+    out
+}
+
 /// Those of a call that a client makes, numbered from 1.
 #[derive(Debug, Default)]
 pub struct Arguments {

@@ -48,6 +48,13 @@ pub struct Placement {
     pub(crate) total_quota: Option<u64>,
 }
 
+impl Placement {
+    /// For the server's own work, which no access list or quota holds back.
+    pub fn of_server(pool: &str, user: &str) -> Self {
+        Self { pool: pool.to_owned(), user: user.to_owned(), pool_quota: None, total_quota: None }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Pools {
     allocations: Option<Allocations>,

@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use self::format::StoredFormat;
 use self::statistics::StoredStatistics;
-pub(crate) use self::statistics::{decode_statistics_by_partition, encode_partition_statistics};
+pub(crate) use self::statistics::{
+    decode_findings, decode_statistics_by_partition, encode_findings, encode_partition_statistics,
+};
 use self::types::StoredType;
 use crate::{
     Buckets, Column, Database, Error, ForeignKey, Layout, Owner, Partition, Properties, Result,

@@ -8,18 +8,51 @@ use serde::{Deserialize, Serialize};
 use super::types::{StoredType, StoredValue};
 use super::{decode, encode};
 use crate::{
-    ColumnStatistics, ComputedStatistics, Distribution, FileSummary, PartitionStatistics, Result,
-    SketchedColumn, StatisticsByPartition,
+    ColumnStatistics, ComputedStatistics, Distribution, FileSummary, Findings, PartitionStatistics,
+    Result, SketchedColumn, StatisticsByPartition, TableName,
 };
 
 pub(crate) fn encode_partition_statistics(statistics: &PartitionStatistics) -> String {
-    let PartitionStatistics { row_count, files, columns } = statistics.clone();
-    encode(&StoredPartitionStatistics {
-        row_count,
-        file_count: files.count,
-        file_bytes: files.bytes,
-        newest_file_micros: files.newest_micros,
-        columns: convert_columns(columns),
+    encode(&StoredPartitionStatistics::from(statistics.clone()))
+}
+
+pub(crate) fn encode_findings(findings: &Findings) -> String {
+    let Findings {
+        created_unix_seconds,
+        digest,
+        computed_micros,
+        whole,
+        partition_rows,
+        changed_bytes,
+    } = findings.clone();
+    let whole = whole.into();
+    encode(&StoredFindings {
+        created_unix_seconds,
+        digest,
+        computed_micros,
+        whole,
+        partition_rows,
+        changed_bytes,
+    })
+}
+
+pub(crate) fn decode_findings(table: &TableName, json: &str) -> Result<Findings> {
+    let StoredFindings {
+        created_unix_seconds,
+        digest,
+        computed_micros,
+        whole,
+        partition_rows,
+        changed_bytes,
+    } = decode(json, || format!("the statistics of {table}"))?;
+    let whole = whole.into();
+    Ok(Findings {
+        created_unix_seconds,
+        digest,
+        computed_micros,
+        whole,
+        partition_rows,
+        changed_bytes,
     })
 }
 
@@ -34,14 +67,8 @@ pub(crate) fn decode_statistics_by_partition(
 }
 
 fn decode_partition_statistics(name: &str, json: &str) -> Result<PartitionStatistics> {
-    let stored: StoredPartitionStatistics = decode(json, || format!("the statistics of {name}"))?;
-    let files = FileSummary {
-        count: stored.file_count,
-        bytes: stored.file_bytes,
-        newest_micros: stored.newest_file_micros,
-    };
-    let columns = convert_columns(stored.columns);
-    Ok(PartitionStatistics { row_count: stored.row_count, files, columns })
+    decode::<StoredPartitionStatistics>(json, || format!("the statistics of {name}"))
+        .map(Into::into)
 }
 
 fn convert_columns<A: Into<B>, B>(columns: BTreeMap<String, A>) -> BTreeMap<String, B> {
@@ -74,6 +101,39 @@ struct StoredPartitionStatistics {
     file_bytes: u64,
     newest_file_micros: i64,
     columns: BTreeMap<String, StoredSketchedColumn>,
+}
+
+impl From<PartitionStatistics> for StoredPartitionStatistics {
+    fn from(PartitionStatistics { row_count, files, columns }: PartitionStatistics) -> Self {
+        Self {
+            row_count,
+            file_count: files.count,
+            file_bytes: files.bytes,
+            newest_file_micros: files.newest_micros,
+            columns: convert_columns(columns),
+        }
+    }
+}
+
+impl From<StoredPartitionStatistics> for PartitionStatistics {
+    fn from(stored: StoredPartitionStatistics) -> Self {
+        let files = FileSummary {
+            count: stored.file_count,
+            bytes: stored.file_bytes,
+            newest_micros: stored.newest_file_micros,
+        };
+        Self { row_count: stored.row_count, files, columns: convert_columns(stored.columns) }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredFindings {
+    created_unix_seconds: i64,
+    digest: i64,
+    computed_micros: i64,
+    whole: StoredPartitionStatistics,
+    partition_rows: BTreeMap<String, u64>,
+    changed_bytes: u64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -26,7 +26,7 @@ use self::messages::ToController;
 use crate::estimate::Estimate;
 use crate::memory::{Budget, QueryPool};
 use crate::pool_files::{PoolFiles, Watcher};
-use crate::{Error, Query, Result};
+use crate::{Error, Identity, Query, Result, groups_in_operating_system};
 
 const MAX_SMALL_BYTES: u64 = 64 << 20;
 const MIN_CLAIM_BYTES: u64 = 2 << 20;
@@ -132,27 +132,21 @@ impl Admission {
         Arc::clone(self.current().queues.pools())
     }
 
-    /// With the groups that the operating system knows, if any pool could ask for them.
-    pub fn account_of(&self, name: &str) -> User {
-        let account = self.has_pool_files.then(|| uzers::get_user_by_name(name)).flatten();
-        let mut groups = account.as_ref().and_then(uzers::User::groups).unwrap_or_default();
-        groups.sort_by_key(|group| {
-            Some(group.gid()) != account.as_ref().map(uzers::User::primary_group_id)
-        });
-        let groups =
-            groups.iter().map(|group| group.name().to_string_lossy().into_owned()).collect();
-        User { name: name.to_owned(), groups }
+    /// Groups that are not known are looked up only if a pool could ask for them.
+    pub fn account_of(&self, Identity { user, groups, .. }: &Identity) -> User {
+        let looked_up = || self.has_pool_files.then(|| groups_in_operating_system(user));
+        User { name: user.clone(), groups: groups.clone().or_else(looked_up).unwrap_or_default() }
     }
 
     /// Also gives the pool's defaults to the options that the client has not `chosen`.
     pub fn place(
         &self,
-        user: &User,
+        placement: impl FnOnce(&Pools, &str) -> Result<Placement, String>,
         options: &mut QueryOptions,
         chosen: &HashSet<String>,
     ) -> (Result<Placement, String>, Allowance) {
         let pools = self.pools();
-        let placement = pools.place(user, &options.request_pool);
+        let placement = placement(&pools, &options.request_pool);
         let Ok(Placement { pool, .. }) = &placement else {
             return (placement, Allowance::default());
         };

@@ -45,6 +45,7 @@ pub(crate) enum Service {
         coordinator: String,
         token: i64,
     },
+    Inquiry(crate::monitor::peers::Inquiry),
 }
 
 /// Its payload is the [`Job`] and the logical plan.

@@ -28,13 +28,14 @@ pub(crate) use self::dispatch::Dispatch;
 use self::messages::TaskId;
 pub(crate) use self::messages::{Reports, Service};
 pub(crate) use self::post::peers_of_none;
+pub(crate) use self::status::Totals;
 pub use self::status::{Backend, Metric};
 pub(crate) use self::team::{Shape, Team, pool_executors};
 use crate::admission::{self, Applicant};
 use crate::{Engine, Error, Result};
 
 /// Counts the changes, within a release, to what nodes say or to how they lower a plan.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 /// How often a coordinator takes in what the others have changed and learned.
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(2);
 /// Between two tables that it checks, which bounds its load on the state store.
@@ -61,6 +62,7 @@ pub struct ClusterConfig {
     /// Where the other nodes reach that port, as `HOST:PORT`.
     pub address: String,
     pub secret: Secret,
+    pub tls: Option<nyala_cluster::Tls>,
     /// The silence after which a node is taken to be gone.
     pub node_timeout: Duration,
 }
@@ -93,7 +95,8 @@ impl Membership {
             cores,
             phase: Phase::Active,
         };
-        let settings = Settings { secret: config.secret, node_timeout: config.node_timeout };
+        let settings =
+            Settings { secret: config.secret, tls: config.tls, node_timeout: config.node_timeout };
         let joined = Cluster::join(own, config.listener, state, settings).await;
         let (cluster, channels) = joined
             .map_err(|error| Error::Execution(format!("Could not join the cluster: {error}")))?;
@@ -211,6 +214,7 @@ async fn accept(
                 Service::Peer { task, from } => {
                     membership.doors.lock().get(&task).map(|door| door.send((from, channel)));
                 }
+                Service::Inquiry(inquiry) => engine.answer_coordinator(inquiry, channel).await,
                 Service::Admission { coordinator, token } => {
                     applicants.send(Applicant { coordinator, token, channel }).ok();
                 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use nyala_admission::{PoolReport, QueryReport};
 use nyala_cluster::{Member, Standing};
+use nyala_history::StatementRow;
 use serde::Serialize;
 
 use super::Membership;
@@ -34,6 +35,26 @@ pub struct Metric {
     pub help: &'static str,
     /// Each with its labels.
     pub samples: Vec<(Vec<(&'static str, String)>, f64)>,
+}
+
+/// Of the statements that have ended here in one state.
+#[derive(Default)]
+pub(crate) struct Totals([i64; 5]);
+
+impl Totals {
+    /// Each with what its figure is divided by.
+    const METRICS: [(&str, &str, f64); 5] = [
+        ("nyala_statements_total", "That have ended on this coordinator", 1.0),
+        ("nyala_statement_seconds_total", "From their start to their end", 1e6),
+        ("nyala_statement_queued_seconds_total", "Of that, in a queue", 1e6),
+        ("nyala_statement_cpu_seconds_total", "On all nodes", 1e6),
+        ("nyala_statement_spilled_bytes_total", "Written to scratch files", 1.0),
+    ];
+
+    pub fn add(&mut self, row: &StatementRow) {
+        let figures = [1, row.elapsed_micros, row.queued_micros, row.cpu_micros, row.spilled_bytes];
+        self.0.iter_mut().zip(figures).for_each(|(total, figure)| *total += figure);
+    }
 }
 
 impl Metric {
@@ -116,6 +137,20 @@ impl Engine {
         ];
         if self.is_coordinator() {
             metrics.extend(pool_metrics(&self.resource_pools()));
+            metrics.push(Metric::single(
+                "nyala_sessions",
+                "Open on this coordinator",
+                self.sessions.lock().len() as u64,
+            ));
+            let counts = self.counts.lock();
+            metrics.extend(Totals::METRICS.into_iter().enumerate().map(
+                |(at, (name, help, unit))| {
+                    let samples = counts.iter().map(|(state, totals)| {
+                        (vec![("state", state.clone())], totals.0[at] as f64 / unit)
+                    });
+                    Metric { name, help, samples: samples.collect() }
+                },
+            ));
         }
         metrics
             .extend(self.membership.iter().flat_map(|membership| self.cluster_metrics(membership)));

@@ -150,7 +150,12 @@ impl Task {
         let of_pool = job.pool_bytes.map(|bytes| engine.admission.budget_of(&job.pool, bytes));
         let budgets = of_pool.into_iter().chain([Arc::clone(&engine.memory)]);
         let memory = Arc::new(QueryPool::new(budgets, Some(job.query_limit_bytes)));
-        let cx = StatementContext::with(engine, options, functions, &memory)?;
+        let cx = StatementContext::with(
+            crate::Access::of_server(engine, Arc::default()),
+            options,
+            functions,
+            &memory,
+        )?;
         job.spill_ban.iter().for_each(|reason| cx.scratch.forbid(reason.clone()));
 
         let cluster = &membership_of(engine).cluster;

@@ -1,7 +1,7 @@
 //! COMPUTE INCREMENTAL STATS: reads some partitions, and combines what is known of all of them.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use nyala_catalog::{
@@ -37,23 +37,55 @@ pub(super) async fn measure(
             statistics.filter(|_| partition.has_incremental_statistics)
         })
         .collect();
+    let to_read =
+        picked.map_or_else(|| outdated(measurer.columns, snapshot, &known), Vec::from_iter);
+    if to_read.is_empty() && !known.is_empty() {
+        return Ok(None);
+    }
+    let changed = read(measurer, snapshot, &to_read, &mut known).await?;
+    measurer.query.begin_commit()?;
+    catalog.save_partition_statistics(&id, &changed).await?;
+
+    let partitions = to_read.into_iter().map(|index| {
+        let values = &table.partitions[index].values;
+        let found = PartitionFindings {
+            row_count: known[index].as_ref().map_or(0, |known| known.row_count),
+            is_incremental: true,
+            has_new_sketches: changed.contains_key(&table.partition_name(values)),
+        };
+        (values.clone(), found)
+    });
+    let partitions = partitions.collect();
+    let known: Vec<_> = known.into_iter().flatten().collect();
+    Ok(Some(Findings { table: combine_all(measurer.columns, &known), partitions }))
+}
+
+/// The indexes of the partitions whose files have changed, or of which a column is not `known`.
+pub(super) fn outdated(
+    columns: &[&Column],
+    snapshot: &Snapshot,
+    known: &[Option<PartitionStatistics>],
+) -> Vec<usize> {
     let files = summarize_files(snapshot);
     let is_current = |index: usize| {
         known[index].as_ref().is_some_and(|known| {
             known.files == files[index]
-                && measurer.columns.iter().all(|column| of_column(known, column).is_some())
+                && columns.iter().all(|column| of_column(known, column).is_some())
         })
     };
-    let to_read: Vec<_> = match picked {
-        Some(picked) => picked.into_iter().collect(),
-        None => (0..known.len()).filter(|&index| !is_current(index)).collect(),
-    };
-    if to_read.is_empty() && !known.is_empty() {
-        return Ok(None);
-    }
+    (0..known.len()).filter(|&index| !is_current(index)).collect()
+}
 
-    let (mut partitions, mut changed) = (HashMap::new(), StatisticsByPartition::new());
-    for indexes in to_read.chunks(PARTITIONS_PER_QUERY) {
+/// Brings what is `known` of these partitions up to date. Gives those that have changed.
+pub(super) async fn read(
+    measurer: &Measurer<'_>,
+    snapshot: &Snapshot,
+    indexes: &[usize],
+    known: &mut [Option<PartitionStatistics>],
+) -> Result<StatisticsByPartition> {
+    let (table, files, mut changed) =
+        (measurer.table, summarize_files(snapshot), StatisticsByPartition::new());
+    for indexes in indexes.chunks(PARTITIONS_PER_QUERY) {
         let mut measured = measurer.sketches(&condition(table, indexes)).await?;
         for &index in indexes {
             let values = &table.partitions[index].values;
@@ -63,34 +95,30 @@ pub(super) async fn measure(
             if let Some(old) = known[index].as_ref().filter(|old| old.files == new.files) {
                 new.columns = old.columns.clone().into_iter().chain(new.columns).collect();
             }
-            let has_new_sketches = known[index].as_ref() != Some(&new);
-            let found = PartitionFindings {
-                row_count: new.row_count,
-                is_incremental: true,
-                has_new_sketches,
-            };
-            partitions.insert(values.clone(), found);
-            if has_new_sketches {
+            if known[index].as_ref() != Some(&new) {
                 changed.insert(table.partition_name(values), new.clone());
             }
             known[index] = Some(new);
         }
     }
-    measurer.query.begin_commit()?;
-    catalog.save_partition_statistics(&id, &changed).await?;
-
-    let known: Vec<_> = known.into_iter().flatten().collect();
-    let columns =
-        measurer.columns.iter().map(|column| (column.name.clone(), combine(column, &known)));
-    let table = ComputedStatistics {
-        row_count: Some(known.iter().map(|partition| partition.row_count).sum()),
-        file_bytes: known.iter().map(|partition| partition.files.bytes).sum(),
-        columns: columns.collect(),
-    };
-    Ok(Some(Findings { table, partitions }))
+    Ok(changed)
 }
 
-fn summarize_files(snapshot: &Snapshot) -> Vec<FileSummary> {
+pub(super) fn combine_all(
+    columns: &[&Column],
+    known: &[PartitionStatistics],
+) -> ComputedStatistics {
+    ComputedStatistics {
+        row_count: Some(known.iter().map(|partition| partition.row_count).sum()),
+        file_bytes: known.iter().map(|partition| partition.files.bytes).sum(),
+        columns: columns
+            .iter()
+            .map(|column| (column.name.clone(), combine(column, known)))
+            .collect(),
+    }
+}
+
+pub(super) fn summarize_files(snapshot: &Snapshot) -> Vec<FileSummary> {
     let mut summaries = vec![FileSummary::default(); snapshot.table.partitions.len()];
     for file in &snapshot.files {
         let Some(summary) = file.partition.map(|index| &mut summaries[index]) else { continue };

@@ -1,8 +1,10 @@
 //! COMPUTE STATS, as generated queries over the table.
 
+mod automatic;
 mod distribution;
 mod incremental;
 mod measure;
+pub(crate) mod upkeep;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -81,6 +83,7 @@ pub(crate) async fn run(
         }
         None => "No partitions selected for incremental stats update.".to_owned(),
     };
+    cx.engine.upkeep.hold(&snapshot).await?;
     query.send(Rows::summary(summary).batch).await;
     Ok(())
 }

@@ -37,13 +37,15 @@ fn owner_type(owner: &Owner) -> &'static str {
 pub(super) async fn path(cx: &StatementContext, path: &[Ident], detailed: bool) -> Result<Rows> {
     let unresolved = format!("Could not resolve path: '{}'", lookup::dotted(path));
     let (table, members) = resolve(cx, path, &unresolved).await?;
+    let hidden = cx.access.hidden_columns(&table).await?;
+    let mut inside = table.declared_columns().to_vec();
+    inside.retain(|column| !hidden.contains(&column.name));
     if members.is_empty() {
-        return if detailed { details(cx, &table) } else { Ok(columns(table.declared_columns())) };
+        return if detailed { details(cx, &table) } else { Ok(columns(&inside)) };
     }
     if detailed {
         return Err(error_at(path[0].at, "DESCRIBE FORMATTED|EXTENDED must refer to a table"));
     }
-    let mut inside = table.columns.clone();
     let mut implicit = Vec::new();
     for member in members {
         let found = inside.iter().chain(&implicit).find(|known| known.name == member.name);
@@ -81,8 +83,8 @@ async fn resolve<'a>(
     let (database, table) = lookup::qualify(cx, &path[..path.len().min(2)])?;
     let catalog = &cx.engine.catalog;
     let (missing, known) = match catalog.database(&database.name).await? {
-        Some(_) => (table, catalog.table_names(&database.name).await?),
-        None => (database, catalog.database_names().await?),
+        Some(_) => (table, cx.access.table_names(&database.name).await?),
+        None => (database, cx.access.database_names().await?),
     };
     Err(unknown(&missing, unresolved, known.iter().map(String::as_str)))
 }

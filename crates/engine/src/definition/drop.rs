@@ -73,7 +73,9 @@ async fn table_or_view(
         }));
     }
     let table = lookup::existing_table(cx, path).await?;
-    if lookup::is_view(&table) == is_view {
+    if table.is_system() {
+        Err(error_at(path[0].at, format!("Cannot drop the system table {}", table.name)))
+    } else if lookup::is_view(&table) == is_view {
         cx.engine.storage.drop_table_to(&table.name, disposal.unwrap_or(Disposal::Purge)).await?;
         Ok(Rows::summary(format!("{kind} has been dropped.")))
     } else if if_exists {

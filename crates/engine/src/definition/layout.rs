@@ -140,7 +140,7 @@ fn text_format(serde_properties: &Properties) -> Result<TextFormat> {
     Ok(TextFormat { field_delimiter, line_delimiter, escape: given.escape })
 }
 
-pub(super) fn url_of(cx: &StatementContext, location: &Text) -> Result<String> {
+pub(crate) fn url_of(cx: &StatementContext, location: &Text) -> Result<String> {
     let url = match cx.engine.catalog.is_hive() {
         true => nyala_storage::normalize_hadoop_location(&location.value),
         false => nyala_storage::normalize_location(&location.value),

@@ -13,7 +13,7 @@ use crate::statement::StatementContext;
 use crate::{Error, Result};
 
 /// The database in which SHOW FUNCTIONS finds the built-ins. It is not in the catalog.
-pub(super) const BUILTINS_DATABASE: &str = "_impala_builtins";
+pub(crate) const BUILTINS_DATABASE: &str = "_impala_builtins";
 
 pub(super) fn error_at(at: Position, message: impl Display) -> Error {
     Error::analysis(format!("{message} (line {}, column {})", at.line, at.column))
@@ -52,17 +52,21 @@ pub(crate) async fn existing_database(cx: &StatementContext, name: &Ident) -> Re
     if let Some(database) = cx.engine.catalog.database(&name.name).await? {
         return Ok(database);
     }
-    let known = cx.engine.catalog.database_names().await?;
+    let known = cx.access.database_names().await?;
     let message = format!("Database does not exist: {}", name.name);
     Err(unknown(name, message, known.iter().map(String::as_str)))
 }
 
-pub(super) async fn find_table(
+pub(crate) fn table_name(cx: &StatementContext, path: &[Ident]) -> Result<TableName> {
+    qualify(cx, path)
+        .map(|(database, table)| TableName { database: database.name, table: table.name })
+}
+
+pub(crate) async fn find_table(
     cx: &StatementContext,
     path: &[Ident],
 ) -> Result<Option<Arc<Table>>> {
-    let (database, table) = qualify(cx, path)?;
-    Ok(cx.engine.catalog.table(&TableName { database: database.name, table: table.name }).await?)
+    cx.engine.find_table(&table_name(cx, path)?).await
 }
 
 /// A table or a view.
@@ -72,18 +76,14 @@ pub(crate) async fn existing_table(cx: &StatementContext, path: &[Ident]) -> Res
     }
     let (database, table) = qualify(cx, path)?;
     existing_database(cx, &database).await?;
-    let known = cx.engine.catalog.table_names(&database.name).await?;
+    let known = cx.access.table_names(&database.name).await?;
     let message = format!("Table does not exist: {}.{}", database.name, table.name);
     Err(unknown(&table, message, known.iter().map(String::as_str)))
 }
 
 /// Every coordinator then asks the metastore for it again.
 pub(super) async fn refreshed_table(cx: &StatementContext, path: &[Ident]) -> Result<Arc<Table>> {
-    let (database, table) = qualify(cx, path)?;
-    cx.engine
-        .catalog
-        .refresh(Some(&TableName { database: database.name, table: table.name }))
-        .await?;
+    cx.engine.catalog.refresh(Some(&table_name(cx, path)?)).await?;
     existing_table(cx, path).await
 }
 
@@ -94,8 +94,9 @@ pub(crate) async fn stored_table(
     statement: &str,
 ) -> Result<Arc<Table>> {
     let table = existing_table(cx, path).await?;
-    if is_view(&table) {
-        let message = format!("{statement} not allowed on a view: {}", table.name);
+    if is_view(&table) || table.is_system() {
+        let kind = if table.is_system() { "system table" } else { "view" };
+        let message = format!("{statement} not allowed on a {kind}: {}", table.name);
         return Err(error_at(path[0].at, message));
     }
     Ok(table)
@@ -115,7 +116,7 @@ pub(super) async fn existing_view(
 }
 
 /// An index into the table's columns.
-pub(super) fn column_index(table: &Table, name: &Ident) -> Result<usize> {
+pub(crate) fn column_index(table: &Table, name: &Ident) -> Result<usize> {
     let names = table.columns.iter().map(|column| column.name.as_str());
     names.clone().position(|known| known == name.name).ok_or_else(|| {
         let message = format!("Column '{}' does not exist in table: {}", name.name, table.name);

@@ -30,7 +30,11 @@ use crate::statement::StatementContext;
 use crate::{Error, Result};
 pub(crate) use column_statistics::{has_varying_width, measurable_column};
 pub(crate) use create::table_for_create_as;
-pub(crate) use lookup::{all_files, existing_database, quoted_name, stored_table};
+pub(crate) use layout::url_of;
+pub(crate) use lookup::{
+    BUILTINS_DATABASE, all_files, column_index, existing_database, existing_table, find_table,
+    quoted_name, stored_table, table_name,
+};
 pub(crate) use partitions::{key_literal, picked_partitions};
 
 pub(crate) async fn run(cx: &StatementContext, statement: Statement) -> Result<Option<Rows>> {
@@ -83,6 +87,8 @@ pub(crate) async fn run(cx: &StatementContext, statement: Statement) -> Result<O
         | Statement::Explain(_)
         | Statement::Use(_)
         | Statement::Set(_)
+        | Statement::Access(_)
+        | Statement::Kill(_)
         | Statement::ComputeStats(_) => {
             Err(Error::Internal("the statement is not a definition".to_owned()))
         }

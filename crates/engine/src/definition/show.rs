@@ -7,6 +7,7 @@ use nyala_syntax::statement::{FunctionKind, PartitionFilter, Show};
 use super::lookup::{self, BUILTINS_DATABASE, all_files, existing_table, stored_table};
 use super::{column_statistics, partition_filter, partitions, ranges, show_create, statistics};
 use crate::Result;
+use crate::monitor::system_tables;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 
@@ -18,7 +19,7 @@ pub(super) async fn run(cx: &StatementContext, show: Show) -> Result<Rows> {
     Ok(match show {
         Show::Databases { pattern } => {
             let mut rows = Vec::new();
-            for name in keep_matching(catalog.database_names().await?, pattern) {
+            for name in keep_matching(cx.access.database_names().await?, pattern) {
                 let database = catalog.database(&name).await?;
                 rows.extend(database.map(|found| [found.name, found.comment.unwrap_or_default()]));
             }
@@ -49,18 +50,21 @@ pub(super) async fn run(cx: &StatementContext, show: Show) -> Result<Rows> {
                 }
                 None => None,
             };
-            statistics::of_table(&snapshot, picked.as_ref())
+            statistics::of_table(cx, &snapshot, picked.as_ref()).await
         }
         Show::Ranges(path) => {
             ranges::show(&*stored_table(cx, &path, "SHOW RANGE PARTITIONS").await?)?
         }
         Show::TableStats(path) => {
             let table = stored_table(cx, &path, "SHOW TABLE STATS").await?;
-            statistics::of_table(&*all_files(cx, &table).await?, None)
+            statistics::of_table(cx, &*all_files(cx, &table).await?, None).await
         }
         Show::ColumnStats(path) => {
             let table = stored_table(cx, &path, "SHOW COLUMN STATS").await?;
-            column_statistics::show(&table, cx.options.show_column_minmax_stats)
+            column_statistics::show(
+                &*cx.engine.upkeep.applied(&table).await,
+                cx.options.show_column_minmax_stats,
+            )
         }
         Show::Files { table, partition } => {
             files(cx, &*stored_table(cx, &table, "SHOW FILES").await?, partition).await?
@@ -105,10 +109,16 @@ async fn table_names(
     pattern: Option<String>,
 ) -> Result<Vec<TableName>> {
     let database = match database {
+        Some(name) if name.name == system_tables::DATABASE => name.name,
         Some(name) => lookup::existing_database(cx, &name).await?.name,
         None => cx.query.functions.database.clone(),
     };
-    let names = keep_matching(cx.engine.catalog.table_names(&database).await?, pattern);
+    let mut names = cx.access.table_names(&database).await?;
+    if database == system_tables::DATABASE && cx.engine.catalog.database(&database).await?.is_none()
+    {
+        names.extend(system_tables::TABLES.iter().map(|table| table.name.table.clone()));
+    }
+    let names = keep_matching(names, pattern);
     Ok(names.into_iter().map(|table| TableName { database: database.clone(), table }).collect())
 }
 

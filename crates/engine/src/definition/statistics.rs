@@ -64,8 +64,12 @@ struct Usage {
 
 /// A row for each partition and one for their total, or one row if there are no partition keys.
 /// With `picked`, only those partitions are shown and summed.
-pub(super) fn of_table(snapshot: &Snapshot, picked: Option<&BTreeSet<usize>>) -> Rows {
-    let table = &snapshot.table;
+pub(super) async fn of_table(
+    cx: &StatementContext,
+    snapshot: &Snapshot,
+    picked: Option<&BTreeSet<usize>>,
+) -> Rows {
+    let table = &*cx.engine.upkeep.applied(&snapshot.table).await;
     let is_picked = |index: usize| picked.is_none_or(|picked| picked.contains(&index));
     let mut total = Usage::default();
     let mut usages = vec![total; table.partitions.len()];

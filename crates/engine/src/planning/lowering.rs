@@ -17,6 +17,7 @@ use tokio::runtime::Handle;
 use super::sources::{Sources, quiet_task};
 use crate::Result;
 use crate::cluster::{Shape, peers_of_none};
+use crate::monitor::system_tables::SystemRows;
 use crate::statement::{StatementContext, max_streams};
 
 /// A broadcast leaves the rest of each executor's memory to the other operators.
@@ -67,8 +68,9 @@ impl Planned {
         query_signature: u64,
     ) -> Result<Self> {
         let threshold = f64::from(cx.options.exec_single_node_rows_threshold);
-        let is_small =
-            query.shared.iter().chain([&query.root]).all(|plan| most_rows(plan) < threshold);
+        // Only a coordinator has the rows of a system table.
+        let is_small = query.scans_mut().iter().any(|scan| scan.table.is_system())
+            || query.shared.iter().chain([&query.root]).all(|plan| most_rows(plan) < threshold);
         if cx.engine.membership.is_some() {
             query.plans_mut().try_for_each(|plan| evaluate_values(plan, &cx.query.functions))?;
             query.scans_mut().into_iter().for_each(forget_unread_statistics);
@@ -78,7 +80,12 @@ impl Planned {
             files: sources.files_of(scan),
             statistics: Arc::clone(&scan.statistics),
         };
-        let scans = query.scans_mut().into_iter().map(files).collect();
+        let scans = query
+            .scans_mut()
+            .into_iter()
+            .filter(|scan| !scan.table.is_system())
+            .map(files)
+            .collect();
         Ok(Self { query, scans, target, is_small, query_signature })
     }
 
@@ -141,6 +148,7 @@ pub(crate) fn lower(
     let environment = Environment {
         storage: &cx.engine.storage,
         files: inputs.files,
+        system_rows: &|scan| Arc::new(SystemRows::new(&cx.access, scan)),
         network,
         functions: &cx.query.functions,
         max_streams: match inputs.team {

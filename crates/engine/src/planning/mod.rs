@@ -5,12 +5,12 @@
 
 mod lowering;
 mod sources;
+mod tables;
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
-use nyala_binder::{Binder, BoundInsert, Labels, Tables};
-use nyala_catalog::{Catalog, Table, TableName};
+use nyala_binder::{Binder, BoundInsert, Labels};
+use nyala_catalog::{Table, TableName};
 use nyala_optimizer::Settings;
 use nyala_options::RuntimeFilterMode;
 use nyala_plan::QueryPlan;
@@ -20,9 +20,10 @@ use nyala_types::{Field, Type, Value};
 use tokio::runtime::Handle;
 
 use crate::statement::StatementContext;
-use crate::{Error, Result};
+use crate::{Access, Error, Result};
 pub(crate) use lowering::{Inputs, Lowered, Planned, ScanId, lower};
 use sources::Sources;
+use tables::BlockingCatalog;
 
 pub(crate) fn plan_query(cx: &StatementContext, query: &ast::Query) -> Result<Planned> {
     let bound = bind(cx, Labels::Text, |binder| binder.bind_query(query))?;
@@ -35,6 +36,9 @@ pub(crate) fn plan_insert(
 ) -> Result<(Planned, WriteTarget)> {
     let BoundInsert { table, query, static_keys } =
         bind(cx, Labels::Text, |binder| binder.bind_insert(insert))?;
+    if table.is_system() {
+        return Err(Error::analysis(format!("Cannot insert into the system table {}", table.name)));
+    }
     let mode =
         if insert.overwrite { WriteMode::Overwrite { static_keys } } else { WriteMode::Append };
     Ok((plan(cx, query, Some(&table))?, write_target(cx, table, mode)))
@@ -65,7 +69,8 @@ pub(crate) fn view_fields(
 }
 
 pub(crate) fn qualified_text(cx: &StatementContext, view: &Table) -> Result<String> {
-    let tables = BlockingCatalog { catalog: &cx.engine.catalog, outage: RefCell::default() };
+    // Whoever may see a view sees its text.
+    let tables = BlockingCatalog::new(Access::of_server(&cx.engine, Arc::default()));
     let text = Binder::new(&tables, &cx.query.functions, Labels::Positional).qualified_text(view);
     tables.outage.take().map_or(Ok(text), Err)
 }
@@ -79,9 +84,9 @@ fn bind<T>(
     labels: Labels,
     statement: impl FnOnce(Binder<'_>) -> nyala_binder::Result<T>,
 ) -> Result<T> {
-    let tables = BlockingCatalog { catalog: &cx.engine.catalog, outage: RefCell::default() };
+    let tables = BlockingCatalog::new(cx.access.clone());
     statement(Binder::new(&tables, &cx.query.functions, labels))
-        .map_err(|error| tables.outage.take().unwrap_or_else(|| Error::analysis(error.to_string())))
+        .map_err(|error| tables.error_of(error))
 }
 
 fn plan(
@@ -128,37 +133,4 @@ fn why_spilling_is_unsafe(query: &mut QueryPlan, target: Option<&Table>) -> Opti
 fn write_target(cx: &StatementContext, table: Arc<Table>, mode: WriteMode) -> WriteTarget {
     let is_for_hive = cx.engine.catalog.is_hive();
     WriteTarget { table, mode, options: WriteOptions { is_for_hive, ..(&cx.options).into() } }
-}
-
-struct BlockingCatalog<'a> {
-    catalog: &'a Catalog,
-    /// Kept whole, since the binder passes on only the text of an error.
-    outage: RefCell<Option<Error>>,
-}
-
-impl BlockingCatalog<'_> {
-    fn wait<T>(
-        &self,
-        lookup: impl Future<Output = nyala_catalog::Result<T>>,
-    ) -> nyala_binder::Result<T> {
-        Handle::current().block_on(lookup).map_err(|error| {
-            let text = error.to_string();
-            self.outage.replace(error.is_outage().then(|| error.into()));
-            nyala_binder::Error::new(text)
-        })
-    }
-}
-
-impl Tables for BlockingCatalog<'_> {
-    fn table(&self, name: &TableName) -> nyala_binder::Result<Option<Arc<Table>>> {
-        self.wait(self.catalog.table(name))
-    }
-
-    fn database_names(&self) -> nyala_binder::Result<Vec<String>> {
-        self.wait(self.catalog.database_names())
-    }
-
-    fn table_names(&self, database: &str) -> nyala_binder::Result<Vec<String>> {
-        self.wait(self.catalog.table_names(database))
-    }
 }

@@ -1,12 +1,13 @@
 //! The files and statistics of a query's tables. Each table is listed once, so all its scans see
 //! the same moment, and only in the partitions that some scan reads.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use datafusion_execution::TaskContext;
 use itertools::Itertools;
-use nyala_catalog::{Table, TableName, TableStatistics};
+use nyala_catalog::{ComputedStatistics, Table, TableName, TableStatistics};
 use nyala_exec::QueryContext;
 use nyala_functions::Context;
 use nyala_optimizer::{
@@ -15,6 +16,7 @@ use nyala_optimizer::{
 use nyala_plan::{Bucketing, ColumnSet, QueryPlan, Scan};
 use nyala_storage::{Snapshot, prune_ranges};
 
+use crate::monitor::system_tables;
 use crate::statement::StatementContext;
 use crate::{Error, Result};
 
@@ -28,7 +30,11 @@ impl Sources {
         let meeting = &if is_cluster { meeting_columns(query) } else { ColumnSet::new() };
         let mut by_table: BTreeMap<TableName, Vec<&mut Scan>> = BTreeMap::new();
         for scan in query.scans_mut() {
-            by_table.entry(scan.table.name.clone()).or_default().push(scan);
+            if scan.table.is_system() {
+                Arc::make_mut(&mut scan.statistics).row_count = system_tables::EXPECTED_ROWS;
+            } else {
+                by_table.entry(scan.table.name.clone()).or_default().push(scan);
+            }
         }
         let opened = by_table.into_iter().map(|(name, scans)| async move {
             open_table(cx, &name, scans, meeting).await.map(|snapshot| (name, snapshot))
@@ -108,16 +114,34 @@ async fn open_table(
         let (options, task) = (cx.options.read_options(), quiet_task(cx));
         snapshot = cx.engine.storage.find_buckets(snapshot, options, &task).await;
     }
+    let findings = cx.engine.upkeep.findings(&table).await;
+    let computed = findings
+        .map_or(Cow::Borrowed(&table.statistics), |it| Cow::Owned(it.statistics_of(&table)));
     for scan in scans {
+        note_columns(cx, scan, &computed);
         let files = files_read(&snapshot, scan);
         scan.bucketing = meeting_key(scan).and_then(|columns| {
             files.bucket_bytes().map(|(scheme, bytes)| Bucketing { scheme, columns, bytes })
         });
         let mut statistics = cx.engine.storage.statistics(&files).await?;
-        refine(&mut statistics, &snapshot.table);
+        refine(&mut statistics, &table, &computed);
         scan.statistics = Arc::new(statistics);
     }
     Ok(snapshot)
+}
+
+fn note_columns(cx: &StatementContext, scan: &Scan, computed: &ComputedStatistics) {
+    let columns =
+        scan.columns.iter().filter_map(|(_, index)| scan.table.data_columns().get(*index));
+    let mut names =
+        columns.filter(|column| !column.ty.is_nested()).map(|column| column.name.as_str());
+    // The server's own queries have no user, and keep no table in use.
+    if !cx.access.user().is_empty() {
+        cx.engine.upkeep.note_use(&scan.table.name, names.clone());
+    }
+    if names.any(|name| !computed.columns.contains_key(name)) {
+        cx.access.trail.lock().unmeasured_tables.insert(scan.table.name.to_string());
+    }
 }
 
 fn has_same_columns(a: &Table, b: &Table) -> bool {
@@ -126,8 +150,7 @@ fn has_same_columns(a: &Table, b: &Table) -> bool {
 }
 
 /// The files say how many rows there are now; COMPUTE STATS knows better what is in them.
-fn refine(current: &mut TableStatistics, table: &Table) {
-    let computed = &table.statistics;
+fn refine(current: &mut TableStatistics, table: &Table, computed: &ComputedStatistics) {
     let Some(counted) = computed.row_count.filter(|rows| *rows > 0) else { return };
     if current.file_bytes == computed.file_bytes {
         current.row_count = counted;

@@ -18,7 +18,7 @@ pub enum Error {
     #[error(transparent)]
     Engine(#[from] nyala_engine::Error),
     #[error(transparent)]
-    Catalog(#[from] nyala_catalog::Error),
+    Login(#[from] crate::auth::Refusal),
     #[error("Query {id} failed:\n{cause}\n")]
     QueryFailed { id: QueryId, cause: String },
     #[error("{0}")]

@@ -13,21 +13,24 @@ use parking_lot::Mutex;
 use super::error::{Error, Result};
 use super::messages::Identifier;
 use super::operation::Operation;
+use crate::auth::Login;
 
 /// Clients ask for a profile after they have closed its query.
 const CLOSED_QUERIES_KEPT: usize = 200;
 
 /// Whoever is at the other end of a connection. It lives as long as the connection does.
 pub struct Client {
-    pub user: Option<String>,
+    pub login: Login,
+    /// As its URL asks.
+    pub acting_for: Option<String>,
     /// The last session that it closed without using it. impyla closes a session when its cursor is
     /// collected, so a script that keeps only `connection.cursor().session` works in a closed one.
     closed_unused: Mutex<Option<SessionEntry>>,
 }
 
 impl Client {
-    pub fn new(user: Option<String>) -> Arc<Self> {
-        Arc::new(Self { user, closed_unused: Mutex::default() })
+    pub fn new(login: Login, acting_for: Option<String>) -> Arc<Self> {
+        Arc::new(Self { login, acting_for, closed_unused: Mutex::default() })
     }
 }
 
@@ -42,6 +45,8 @@ pub struct Handle {
     pub id: QueryId,
     /// One number, so that comparing it takes the same time wherever a guess is wrong.
     secret: u128,
+    /// Of the name with which it was made, so that it serves nobody else.
+    owner: u64,
 }
 
 pub fn random_id() -> QueryId {
@@ -49,15 +54,16 @@ pub fn random_id() -> QueryId {
 }
 
 impl Handle {
-    fn issue(id: QueryId) -> Self {
-        Self { id, secret: rand::random() }
+    fn issue(id: QueryId, owner: u64) -> Self {
+        Self { id, secret: rand::random(), owner }
     }
 
-    pub fn parse(identifier: &Identifier) -> Result<Self> {
+    pub fn parse(identifier: &Identifier, owner: u64) -> Result<Self> {
         let sixteen = |Binary(bytes): &Binary| bytes[..].try_into().or(Err(Error::MalformedHandle));
         Ok(Self {
             id: QueryId::from_bytes(sixteen(&identifier.guid)?),
             secret: u128::from_le_bytes(sixteen(&identifier.secret)?),
+            owner,
         })
     }
 
@@ -121,8 +127,13 @@ pub struct Handles {
 }
 
 impl Handles {
-    pub fn open_session(&mut self, session: OpenSession, client: &Arc<Client>) -> Handle {
-        let (handle, now) = (Handle::issue(random_id()), Instant::now());
+    pub fn open_session(
+        &mut self,
+        session: OpenSession,
+        client: &Arc<Client>,
+        owner: u64,
+    ) -> Handle {
+        let (handle, now) = (Handle::issue(random_id(), owner), Instant::now());
         let entry = SessionEntry {
             handle,
             session: Arc::new(session),
@@ -160,7 +171,7 @@ impl Handles {
 
     /// Fails, and closes the operation, if the session was closed while it was being planned.
     pub fn open_operation(&mut self, session: Handle, operation: Operation) -> Result<Handle> {
-        let (handle, last_used) = (Handle::issue(operation.id()), Instant::now());
+        let (handle, last_used) = (Handle::issue(operation.id(), session.owner), Instant::now());
         let owner = self.session_entry(session).inspect_err(|_| operation.close())?;
         owner.operations.insert(handle.id);
         let operation = Arc::new(operation);
@@ -256,7 +267,7 @@ mod tests {
     }
 
     fn client() -> Arc<Client> {
-        Client::new(None)
+        Client::new(Login::nameless([127, 0, 0, 1].into(), "hs2"), None)
     }
 
     fn after(seconds: u64) -> Instant {
@@ -271,7 +282,7 @@ mod tests {
             let engine = Engine::open(config).await.unwrap().session("ada");
             let (mut handles, client) = (Handles::default(), client());
             let session =
-                handles.open_session(OpenSession { engine, wants_columns: true }, &client);
+                handles.open_session(OpenSession { engine, wants_columns: true }, &client, 7);
             Self { handles, client, session, _folder: folder }
         }
 
@@ -294,6 +305,7 @@ mod tests {
         let Fixture { mut handles, session, .. } = fixture;
         let forged = |handle: Handle| Handle { secret: handle.secret ^ 1, ..handle };
         assert!(handles.close_session(forged(session), &client()).is_err());
+        assert!(handles.operation(Handle { owner: 8, ..operation }, &client()).is_err());
         assert!(handles.close_operation(forged(operation), &client()).is_err());
 
         handles.close_operation(operation, &client()).unwrap();

@@ -73,6 +73,14 @@ structs! {
         4 table: Option<String>,
         5 column: Option<String>,
     }
+    GetPrimaryKeys { 1 session: SessionHandle, 3 schema: Option<String>, 4 table: Option<String> }
+    GetCrossReference {
+        1 session: SessionHandle,
+        3 parent_schema: Option<String>,
+        4 parent_table: Option<String>,
+        6 schema: Option<String>,
+        7 table: Option<String>,
+    }
     GetFunctions { 1 session: SessionHandle, 3 schema: Option<String>, 4 function: Option<String> }
 }
 

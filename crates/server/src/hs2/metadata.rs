@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use nyala_catalog::{Catalog, Table, TableKind};
+use nyala_catalog::{Table, TableKind};
+use nyala_engine::Access;
 use nyala_types::{Field, Type, Value, arrow_schema};
 use regex::{Regex, RegexBuilder};
 
 use super::error::{Error, Result};
-use super::messages::{GetColumns, GetFunctions, GetSchemas, GetTables, OperationType};
+use super::messages::{
+    GetColumns, GetCrossReference, GetFunctions, GetPrimaryKeys, GetSchemas, GetTables,
+    OperationType,
+};
 
 const MAX_PATTERN_BYTES: usize = 1024;
 const BUILTINS_DATABASE: &str = "_impala_builtins";
@@ -50,10 +54,10 @@ fn number(number: Option<i64>) -> Value {
 }
 
 /// A JDBC name pattern, in which `.*` also stands for anything, because impyla sends that.
-struct Pattern(Option<Regex>);
+pub struct Pattern(Option<Regex>);
 
 impl Pattern {
-    fn new(pattern: Option<&str>) -> Result<Self> {
+    pub fn new(pattern: Option<&str>) -> Result<Self> {
         let pattern = match pattern {
             None | Some("" | "%" | ".*") => return Ok(Self(None)),
             Some(pattern) if pattern.len() <= MAX_PATTERN_BYTES => pattern,
@@ -80,28 +84,26 @@ impl Pattern {
         )))
     }
 
-    fn matches(&self, name: &str) -> bool {
+    pub fn matches(&self, name: &str) -> bool {
         self.0.as_ref().is_none_or(|regex| regex.is_match(name))
     }
 }
 
-async fn matching_databases(catalog: &Catalog, pattern: Option<&str>) -> Result<Vec<String>> {
+async fn matching_databases(access: &Access, pattern: Option<&str>) -> Result<Vec<String>> {
     let pattern = Pattern::new(pattern)?;
-    Ok(catalog.database_names().await?.into_iter().filter(|name| pattern.matches(name)).collect())
+    Ok(access.database_names().await?.into_iter().filter(|name| pattern.matches(name)).collect())
 }
 
 /// Whatever is dropped while this runs is left out.
 async fn matching_tables(
-    catalog: &Catalog,
+    access: &Access,
     schema: Option<&str>,
     table: Option<&str>,
 ) -> Result<Vec<Arc<Table>>> {
     let pattern = Pattern::new(table)?;
     let mut tables = Vec::new();
-    for database in matching_databases(catalog, schema).await? {
-        let mut names = catalog.table_names(&database).await?;
-        names.retain(|name| pattern.matches(name));
-        tables.extend(catalog.outlines(&database, names).await?);
+    for database in matching_databases(access, schema).await? {
+        tables.extend(access.tables(&database, |name| pattern.matches(name)).await?);
     }
     Ok(tables)
 }
@@ -114,8 +116,8 @@ pub fn catalogs() -> Listing {
     listing(OperationType::Catalogs, "TABLE_CAT", &[])
 }
 
-pub async fn schemas(catalog: &Catalog, request: &GetSchemas) -> Result<Listing> {
-    let names = matching_databases(catalog, request.schema.as_deref()).await?;
+pub async fn schemas(access: Access, request: &GetSchemas) -> Result<Listing> {
+    let names = matching_databases(&access, request.schema.as_deref()).await?;
     let row = |name: &String| vec![("TABLE_SCHEM", text(name)), ("TABLE_CATALOG", text(""))];
     let rows: Vec<Row> = names.iter().map(row).collect();
     Ok(listing(OperationType::Schemas, "TABLE_SCHEM TABLE_CATALOG", &rows))
@@ -126,11 +128,11 @@ pub fn table_types() -> Listing {
     listing(OperationType::TableTypes, "TABLE_TYPE", &rows)
 }
 
-pub async fn tables(catalog: &Catalog, request: &GetTables) -> Result<Listing> {
+pub async fn tables(access: Access, request: &GetTables) -> Result<Listing> {
     let wanted = request.table_types.as_deref().unwrap_or_default();
     let mut rows = Vec::new();
     for table in
-        matching_tables(catalog, request.schema.as_deref(), request.table.as_deref()).await?
+        matching_tables(&access, request.schema.as_deref(), request.table.as_deref()).await?
     {
         let kind = if matches!(table.kind, TableKind::View { .. }) { "VIEW" } else { "TABLE" };
         if wanted.is_empty() || wanted.iter().any(|name| name.eq_ignore_ascii_case(kind)) {
@@ -143,13 +145,15 @@ pub async fn tables(catalog: &Catalog, request: &GetTables) -> Result<Listing> {
     Ok(listing(OperationType::Tables, "TABLE_CAT TABLE_SCHEM TABLE_NAME TABLE_TYPE REMARKS", &rows))
 }
 
-pub async fn columns(catalog: &Catalog, request: &GetColumns) -> Result<Listing> {
+pub async fn columns(access: Access, request: &GetColumns) -> Result<Listing> {
     let pattern = Pattern::new(request.column.as_deref())?;
     let mut rows = Vec::new();
     for table in
-        matching_tables(catalog, request.schema.as_deref(), request.table.as_deref()).await?
+        matching_tables(&access, request.schema.as_deref(), request.table.as_deref()).await?
     {
-        let numbered = table.declared_columns().iter().zip(1..);
+        let hidden = access.hidden_columns(&table).await?;
+        let numbered =
+            table.declared_columns().iter().zip(1..).filter(|(it, _)| !hidden.contains(&it.name));
         for (column, position) in numbered.filter(|(column, _)| pattern.matches(&column.name)) {
             let jdbc = JdbcType::of(&column.ty);
             let mut row = naming(&table);
@@ -236,18 +240,74 @@ pub fn type_info() -> Listing {
     listing(OperationType::TypeInfo, columns, &rows)
 }
 
-/// Empty, as tables have no keys.
-pub fn primary_keys() -> Listing {
-    let columns = "TABLE_CAT TABLE_SCHEM TABLE_NAME COLUMN_NAME KEY_SEQ:int PK_NAME";
-    listing(OperationType::Other, columns, &[])
+/// Keys are asked for by names, not patterns. A missing name is any.
+fn is_named(wanted: &Option<String>, name: &str) -> bool {
+    wanted.as_ref().is_none_or(|wanted| wanted.is_empty() || wanted.eq_ignore_ascii_case(name))
 }
 
-/// Empty, as tables have no keys.
-pub fn cross_reference() -> Listing {
+async fn tables_with_keys(
+    access: &Access,
+    schema: &Option<String>,
+    table: &Option<String>,
+) -> Result<Vec<Arc<Table>>> {
+    let mut tables = Vec::new();
+    for database in access.database_names().await?.iter().filter(|name| is_named(schema, name)) {
+        for found in access.tables(database, |name| is_named(table, name)).await? {
+            tables.extend(access.sees_all_of(&found).await?.then_some(found));
+        }
+    }
+    Ok(tables)
+}
+
+pub async fn primary_keys(access: Access, request: &GetPrimaryKeys) -> Result<Listing> {
+    let mut rows = Vec::new();
+    for table in tables_with_keys(&access, &request.schema, &request.table).await? {
+        for (column, place) in table.primary_key.iter().zip(1..) {
+            rows.push(
+                [
+                    naming(&table),
+                    vec![("COLUMN_NAME", text(column)), ("KEY_SEQ", Value::Int(place))],
+                ]
+                .concat(),
+            );
+        }
+    }
+    let columns = "TABLE_CAT TABLE_SCHEM TABLE_NAME COLUMN_NAME KEY_SEQ:int PK_NAME";
+    Ok(listing(OperationType::Other, columns, &rows))
+}
+
+pub async fn cross_reference(access: Access, request: &GetCrossReference) -> Result<Listing> {
+    const NO_ACTION: Value = Value::Int(3);
+    const NOT_DEFERRABLE: Value = Value::Int(7);
+    let mut rows = Vec::new();
+    for table in tables_with_keys(&access, &request.schema, &request.table).await? {
+        let keys = table.foreign_keys.iter().filter(|key| {
+            is_named(&request.parent_schema, &key.parent.database)
+                && is_named(&request.parent_table, &key.parent.table)
+        });
+        for key in keys {
+            rows.extend(key.columns.iter().zip(&key.parent_columns).zip(1..).map(
+                |((own, parents), place)| {
+                    vec![
+                        ("PKTABLE_SCHEM", text(&key.parent.database)),
+                        ("PKTABLE_NAME", text(&key.parent.table)),
+                        ("PKCOLUMN_NAME", text(parents)),
+                        ("FKTABLE_SCHEM", text(&table.name.database)),
+                        ("FKTABLE_NAME", text(&table.name.table)),
+                        ("FKCOLUMN_NAME", text(own)),
+                        ("KEY_SEQ", Value::Int(place)),
+                        ("UPDATE_RULE", NO_ACTION),
+                        ("DELETE_RULE", NO_ACTION),
+                        ("DEFERRABILITY", NOT_DEFERRABLE),
+                    ]
+                },
+            ));
+        }
+    }
     let columns = "PKTABLE_CAT PKTABLE_SCHEM PKTABLE_NAME PKCOLUMN_NAME FKTABLE_CAT FKTABLE_SCHEM
         FKTABLE_NAME FKCOLUMN_NAME KEY_SEQ:int UPDATE_RULE:int DELETE_RULE:int FK_NAME PK_NAME
         DEFERRABILITY:int";
-    listing(OperationType::Other, columns, &[])
+    Ok(listing(OperationType::Other, columns, &rows))
 }
 
 struct JdbcType {

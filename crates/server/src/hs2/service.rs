@@ -1,12 +1,13 @@
 //! Answers each call, whatever transport brought it.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use futures::FutureExt;
-use nyala_engine::Engine;
+use nyala_engine::Access;
 use nyala_options::QueryOptions;
 use nyala_wire::{Call, Field, Struct};
 use parking_lot::Mutex;
@@ -18,6 +19,7 @@ use super::messages::*;
 use super::metadata::{self, Listing};
 use super::operation::Operation;
 use super::{profile, schema};
+use crate::auth::{Gate, Login};
 
 const FETCH_NEXT: i32 = 0;
 const FETCH_FIRST: i32 = 4;
@@ -26,13 +28,15 @@ const DEFAULT_PAGE_ROWS: usize = 1024;
 const MAX_SETTINGS: usize = 1000;
 
 pub struct Service {
-    engine: Arc<Engine>,
+    pub gate: Arc<Gate>,
+    console_url: String,
+    owners: RandomState,
     pub handles: Mutex<Handles>,
 }
 
 impl Service {
-    pub fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, handles: Mutex::default() }
+    pub fn new(gate: Arc<Gate>, console_url: String) -> Self {
+        Self { gate, console_url, owners: RandomState::new(), handles: Mutex::default() }
     }
 
     /// The whole reply. Every failure, a panic included, becomes its status.
@@ -62,8 +66,8 @@ impl Service {
             "GetCatalogs" => reply(call, exchange.list(metadata::catalogs)).await,
             "GetTableTypes" => reply(call, exchange.list(metadata::table_types)).await,
             "GetTypeInfo" => reply(call, exchange.list(metadata::type_info)).await,
-            "GetPrimaryKeys" => reply(call, exchange.list(metadata::primary_keys)).await,
-            "GetCrossReference" => reply(call, exchange.list(metadata::cross_reference)).await,
+            "GetPrimaryKeys" => reply(call, exchange.primary_keys()).await,
+            "GetCrossReference" => reply(call, exchange.cross_reference()).await,
             _ => call.unknown_method(),
         }
     }
@@ -106,20 +110,30 @@ struct Exchange<'a> {
 
 /// Sessions.
 impl Exchange<'_> {
+    /// Without authentication, names are only claimed, and any client may use any handle.
+    fn owner(&self) -> u64 {
+        let Service { gate, owners, .. } = self.service;
+        owners.hash_one(gate.security.authenticates().then_some(&self.client.login.user))
+    }
+
+    fn parse(&self, identifier: &Identifier) -> Result<Handle> {
+        Handle::parse(identifier, self.owner())
+    }
+
     fn session(&self, handle: &SessionHandle) -> Result<Arc<handles::OpenSession>> {
-        self.service.handles.lock().session(Handle::parse(&handle.id)?, self.client)
+        self.service.handles.lock().session(self.parse(&handle.id)?, self.client)
     }
 
     async fn open_session(&self) -> Result<SessionOpened> {
         let request: OpenSession = self.call.request()?;
         let configuration = settings(request.configuration)?;
-        let names = [
-            configuration.get("impala.doas.user"),
-            self.client.user.as_ref(),
-            request.user.as_ref(),
-        ];
-        let user = names.into_iter().flatten().find(|name| !name.is_empty());
-        let session = self.service.engine.session(user.map_or("anonymous", String::as_str));
+        let (gate, mut login) = (&self.service.gate, self.client.login.clone());
+        if login.user.is_empty() && !gate.security.authenticates() {
+            login = Login { user: request.user.unwrap_or_default(), ..login };
+        }
+        let acting_for = self.client.acting_for.as_ref().or(configuration.get("impala.doas.user"));
+        let session =
+            gate.engine.session_of(gate.identity(&login, acting_for.map(String::as_str)).await?);
         for (key, value) in &configuration {
             let name = key.strip_prefix("set:hiveconf:").unwrap_or(key);
             if key == "use:database" && !value.is_empty() {
@@ -131,7 +145,12 @@ impl Exchange<'_> {
         let protocol = request.protocol.clamp(0, PROTOCOL_V6);
         let session =
             handles::OpenSession { engine: session, wants_columns: protocol == PROTOCOL_V6 };
-        let id = self.service.handles.lock().open_session(session, self.client).to_identifier();
+        let id = self
+            .service
+            .handles
+            .lock()
+            .open_session(session, self.client, self.owner())
+            .to_identifier();
         Ok(SessionOpened {
             protocol,
             session: Some(SessionHandle { id }),
@@ -141,18 +160,18 @@ impl Exchange<'_> {
 
     async fn close_session(&self) -> Result<Done> {
         let request: AboutSession = self.call.request()?;
-        self.service
-            .handles
-            .lock()
-            .close_session(Handle::parse(&request.session.id)?, self.client)?;
+        self.service.handles.lock().close_session(self.parse(&request.session.id)?, self.client)?;
         Ok(Done {})
     }
 
-    /// An empty web address keeps impala-shell from printing links to query pages.
     async fn ping(&self) -> Result<Pong> {
         self.session(&self.call.request::<AboutSession>()?.session)?;
         let unix_millis = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-        Ok(Pong { version: nyala_functions::version(), web_address: String::new(), unix_millis })
+        Ok(Pong {
+            version: nyala_functions::version(),
+            web_address: self.service.console_url.clone(),
+            unix_millis,
+        })
     }
 
     async fn info(&self) -> Result<Info> {
@@ -183,7 +202,7 @@ impl Exchange<'_> {
     ) -> Result<Started> {
         let has_result_set = operation.fields().is_some();
         let handle =
-            self.service.handles.lock().open_operation(Handle::parse(&session.id)?, operation)?;
+            self.service.handles.lock().open_operation(self.parse(&session.id)?, operation)?;
         let handle =
             OperationHandle { id: handle.to_identifier(), kind: kind as i32, has_result_set };
         Ok(Started { operation: Some(handle) })
@@ -203,49 +222,58 @@ impl Exchange<'_> {
     }
 
     /// Does the work only once the session is known to be good.
-    async fn start_listing(
+    async fn start_listing<F: Future<Output = Result<Listing>>>(
         &self,
         handle: &SessionHandle,
-        work: impl Future<Output = Result<Listing>>,
+        work: impl FnOnce(Access) -> F,
     ) -> Result<Started> {
         let session = self.session(handle)?;
-        let Listing { kind, fields, rows } = work.await?;
+        let Listing { kind, fields, rows } = work(session.engine.access().await?).await?;
         self.start(handle, kind, Operation::of_metadata(fields, rows, &session))
     }
 
     async fn list(&self, listing: fn() -> Listing) -> Result<Started> {
         let request: AboutSession = self.call.request()?;
-        self.start_listing(&request.session, async { Ok(listing()) }).await
+        self.start_listing(&request.session, |_| async { Ok(listing()) }).await
     }
 
     async fn schemas(&self) -> Result<Started> {
         let request: GetSchemas = self.call.request()?;
-        let work = metadata::schemas(self.service.engine.catalog(), &request);
-        self.start_listing(&request.session, work).await
+        self.start_listing(&request.session, |access| metadata::schemas(access, &request)).await
     }
 
     async fn tables(&self) -> Result<Started> {
         let request: GetTables = self.call.request()?;
-        let work = metadata::tables(self.service.engine.catalog(), &request);
-        self.start_listing(&request.session, work).await
+        self.start_listing(&request.session, |access| metadata::tables(access, &request)).await
     }
 
     async fn columns(&self) -> Result<Started> {
         let request: GetColumns = self.call.request()?;
-        let work = metadata::columns(self.service.engine.catalog(), &request);
-        self.start_listing(&request.session, work).await
+        self.start_listing(&request.session, |access| metadata::columns(access, &request)).await
+    }
+
+    async fn primary_keys(&self) -> Result<Started> {
+        let request: GetPrimaryKeys = self.call.request()?;
+        self.start_listing(&request.session, |access| metadata::primary_keys(access, &request))
+            .await
+    }
+
+    async fn cross_reference(&self) -> Result<Started> {
+        let request: GetCrossReference = self.call.request()?;
+        self.start_listing(&request.session, |access| metadata::cross_reference(access, &request))
+            .await
     }
 
     async fn functions(&self) -> Result<Started> {
         let request: GetFunctions = self.call.request()?;
-        self.start_listing(&request.session, async { metadata::functions(&request) }).await
+        self.start_listing(&request.session, |_| async { metadata::functions(&request) }).await
     }
 }
 
 /// Calls about an operation, whose requests all begin with its handle.
 impl Exchange<'_> {
     fn handle(&self) -> Result<Handle> {
-        Handle::parse(&self.call.request::<AboutOperation>()?.operation.id)
+        self.parse(&self.call.request::<AboutOperation>()?.operation.id)
     }
 
     fn operation(&self) -> Result<Arc<Operation>> {

@@ -1,60 +1,26 @@
 //! HiveServer2 on its binary port: a task for each connection, one call at a time.
 
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use nyala_engine::Engine;
-use nyala_wire::Connection;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use nyala_wire::{Connection, Greeting};
+use tokio::time::timeout;
 
 use super::handles::Client;
 use super::service::Service;
+use crate::auth::{Gate, Login};
+use crate::port::{MAX_GREETING_TIME, Outcome, Socket};
 
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
-/// Accepting fails at once, again and again, while the process is out of file descriptors.
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-pub async fn serve(
-    engine: Arc<Engine>,
-    listener: TcpListener,
-    disconnected_seconds: u32,
-    stop: &CancellationToken,
-) {
-    let service = Arc::new(Service::new(engine));
-    let mut connections = JoinSet::new();
-    let mut expiry = tokio::time::interval(EXPIRY_INTERVAL);
-    loop {
-        tokio::select! {
-            () = stop.cancelled() => break,
-            _ = expiry.tick() => service.handles.lock().expire(Instant::now(), disconnected_seconds),
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((stream, peer)) => {
-                    let service = Arc::clone(&service);
-                    connections.spawn(async move {
-                        if let Err(error) = converse(&service, stream).await {
-                            tracing::warn!(%peer, %error, "closed a connection");
-                        }
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "could not accept a connection");
-                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
-                }
-            },
-        }
-    }
-    drop(listener);
-    connections.shutdown().await;
-    service.handles.lock().close_all();
-}
-
-async fn converse(service: &Service, stream: TcpStream) -> nyala_wire::Result<()> {
-    stream.set_nodelay(true)?;
-    let mut connection = Connection::accept(stream).await?;
-    let client = Client::new(connection.sasl_user().map(str::to_owned));
+pub async fn converse(service: Arc<Service>, socket: Socket, address: IpAddr) -> Outcome {
+    let (mut connection, gate) = (Connection::plain(socket), &service.gate);
+    let greeted = log_in(gate, &mut connection, Login::nameless(address, "hs2"));
+    let login = match gate.security.authenticates() {
+        true => timeout(MAX_GREETING_TIME, greeted).await??,
+        false => greeted.await?,
+    };
+    let client = Client::new(login, None);
     while let Some(call) = connection.receive().await? {
         let reply = tokio::select! {
             biased;
@@ -65,4 +31,36 @@ async fn converse(service: &Service, stream: TcpStream) -> nyala_wire::Result<()
         connection.send(&reply).await?;
     }
     Ok(())
+}
+
+async fn log_in(
+    gate: &Gate,
+    connection: &mut Connection<Socket>,
+    stranger: Login,
+) -> Result<Login, Failure> {
+    let outcome: Result<_, Failure> = match connection.greeting().await? {
+        Greeting::None => {
+            let login = gate.without_credentials(stranger);
+            if let Err(refusal) = &login {
+                connection.send(&nyala_wire::refusal_of_any_call(&refusal.to_string())).await?;
+            }
+            return Ok(login?);
+        }
+        Greeting::Password { user, password } => {
+            gate.by_password(stranger, &user, &password).await.map_err(Into::into)
+        }
+        Greeting::Ticket(token) => match gate.by_ticket(stranger, token.into()).await {
+            Ok((login, mut accepted)) => {
+                let finished =
+                    connection.finish_gssapi(&mut accepted.context, &accepted.proof).await;
+                finished.map(|()| login).map_err(Into::into)
+            }
+            Err(refusal) => Err(refusal.into()),
+        },
+    };
+    match &outcome {
+        Ok(_) => connection.welcome().await?,
+        Err(failure) => connection.refuse(&failure.to_string()).await?,
+    }
+    outcome
 }

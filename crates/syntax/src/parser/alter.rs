@@ -2,7 +2,6 @@
 
 use super::{Parser, Result};
 use crate::ast::Ident;
-use crate::lexer::TokenKind;
 use crate::statement::{
     ColumnChange, CommentSubject, DatabaseChange, NewPartition, Owner, PropertyChange, Setting,
     Statement, TableChange, ViewChange,
@@ -185,10 +184,6 @@ impl Parser<'_> {
 
     fn owner(&mut self) -> Result<Owner> {
         let is_role = self.expect_choice(&[("USER", false), ("ROLE", true)])?;
-        let token = self.peek();
-        self.name()?;
-        let is_quoted = token.kind == TokenKind::QuotedName;
-        let name = if is_quoted { super::unquoted(token.text) } else { token.text };
-        Ok(Owner { name: name.replace("``", "`"), is_role })
+        Ok(Owner { name: self.name_as_written()?, is_role })
     }
 }

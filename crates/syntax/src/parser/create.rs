@@ -4,8 +4,8 @@ use super::{Parser, Result};
 use crate::ast::{Hint, Ident};
 use crate::lexer::TokenKind;
 use crate::statement::{
-    ColumnDefinition, ColumnSource, Constraint, CreateDatabase, CreateTable, CreateView,
-    FormatName, RowFormat, SortBy, Statement, Text, ViewDefinition,
+    AccessStatement, ColumnDefinition, ColumnSource, Constraint, CreateDatabase, CreateTable,
+    CreateView, FormatName, RowFormat, SortBy, Statement, Text, ViewDefinition,
 };
 
 impl Parser<'_> {
@@ -13,6 +13,8 @@ impl Parser<'_> {
         let hints = self.hints()?;
         if self.eat_database() {
             self.create_database().map(Statement::CreateDatabase)
+        } else if self.eat("ROLE") {
+            Ok(Statement::Access(AccessStatement::CreateRole(self.name()?)))
         } else if self.eat("VIEW") {
             Ok(Statement::CreateView(Box::new(self.create_view()?)))
         } else {

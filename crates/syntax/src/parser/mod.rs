@@ -1,6 +1,7 @@
 //! The parser's cursor: it reads tokens and names, bounds the depth, and words the errors.
 //! The grammar is in the modules below.
 
+mod access;
 mod alter;
 mod call;
 mod create;

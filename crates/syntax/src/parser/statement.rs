@@ -1,11 +1,12 @@
-//! Every statement but CREATE, ALTER and COMMENT ON.
+//! Every statement but CREATE, ALTER, COMMENT ON and those about privileges.
 
 use super::query::under;
 use super::{Parser, Result};
 use crate::ast::{Expr, Ident, Insert, JoinedTable, Query, QueryBody, TableSource, WithClause};
 use crate::lexer::TokenKind;
 use crate::statement::{
-    ComputeStats, FunctionKind, Load, PartitionFilter, PartitionSpec, Set, Show, Statement,
+    AccessStatement, ComputeStats, FunctionKind, Load, PartitionFilter, PartitionSpec, Set, Show,
+    Statement,
 };
 
 /// Each has a copy of the FROM clause.
@@ -24,11 +25,17 @@ impl<'a> Parser<'a> {
             ("DESCRIBE", Self::describe),
             ("DROP", Self::drop),
             ("EXPLAIN", Self::explain),
+            ("GRANT", Self::grant),
             ("INVALIDATE", Self::invalidate),
+            ("KILL", |parser| parser.expect("QUERY").and(parser.text()).map(Statement::Kill)),
             ("LOAD", Self::load),
             ("REFRESH", Self::refresh),
+            ("REVOKE", Self::revoke),
             ("SET", |parser| parser.set().map(Statement::Set)),
-            ("SHOW", |parser| parser.show().map(Statement::Show)),
+            ("SHOW", |parser| match parser.show_access()? {
+                Some(statement) => Ok(Statement::Access(statement)),
+                None => parser.show().map(Statement::Show),
+            }),
             ("TRUNCATE", Self::truncate),
             ("UNSET", |parser| parser.unset().map(Statement::Set)),
             ("USE", |parser| parser.name().map(Statement::Use)),
@@ -153,6 +160,8 @@ impl<'a> Parser<'a> {
             let if_exists = self.if_exists()?;
             let table = self.path()?;
             Ok(Statement::DropTable { table, if_exists, purge: self.eat("PURGE") })
+        } else if self.eat("ROLE") {
+            Ok(Statement::Access(AccessStatement::DropRole(self.name()?)))
         } else if self.eat("VIEW") {
             Ok(Statement::DropView { if_exists: self.if_exists()?, view: self.path()? })
         } else {
