@@ -1,21 +1,14 @@
 from contextlib import contextmanager
 
 import pytest
-from serving import Server
+from serving import add_digits, serving
 
 
 @contextmanager
 def running(folder):
-    server = Server(folder)
-    try:
-        server.wait_until_healthy()
-        with server.connect() as connection, connection.cursor() as cursor:
-            cursor.execute("create table digits (d int) stored as parquet")
-            rows = ", ".join(f"({digit})" for digit in range(10))
-            cursor.execute(f"insert into digits values {rows}")
+    with serving(folder) as server:
+        add_digits(server)
         yield server
-    finally:
-        server.kill()
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from serving import HOST, cross_join, number, program
+from serving import HOST, HTTP_PORT, cross_join, number, program
 
-HTTP_PORT = 28000
 PATIENCE_SECONDS = 600
 DATABASE = "beeline"
 MARK = "== "

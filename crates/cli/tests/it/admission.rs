@@ -18,7 +18,7 @@ const ALLOCATIONS: &str = r#"<allocations>
   </queue>
   <queuePlacementPolicy><rule name="specified" create="false"/><rule name="default" queue="open"/></queuePlacementPolicy>
 </allocations>"#;
-const RUNNING: &str = "llama.am.throttling.maximum.placed.reservations.root.open";
+pub const RUNNING: &str = "llama.am.throttling.maximum.placed.reservations.root.open";
 
 fn write_site(folder: &TempDir, properties: &[(&str, &str)]) {
     let property = |(name, value): &(_, _)| {
@@ -31,7 +31,7 @@ fn write_site(folder: &TempDir, properties: &[(&str, &str)]) {
     fs::write(folder.path().join("site.xml"), xml).unwrap();
 }
 
-fn with_pools(properties: &[(&str, &str)]) -> (Warehouse, TempDir) {
+pub fn with_pools(properties: &[(&str, &str)]) -> (Warehouse, TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let [fair_scheduler, llama_site] =
         ["pools.xml", "site.xml"].map(|name| Some(folder.path().join(name)));
@@ -44,13 +44,13 @@ fn with_pools(properties: &[(&str, &str)]) -> (Warehouse, TempDir) {
 }
 
 /// Starts a statement, and waits until its profile has this result of admission.
-fn start_until(warehouse: &Warehouse, sql: &str, result: &str) -> Arc<Query> {
+pub fn start_until(warehouse: &Warehouse, sql: &str, result: &str) -> Arc<Query> {
     let query = warehouse.start(sql).unwrap();
     wait_until(|| query.profile().contains(&format!("Admission result: {result}")));
     query
 }
 
-fn start_endless(warehouse: &Warehouse) -> Arc<Query> {
+pub fn start_endless(warehouse: &Warehouse) -> Arc<Query> {
     start_until(warehouse, &format!("SELECT max(n) FROM {}", numbers(14)), "Admitted")
 }
 

@@ -155,11 +155,14 @@ fn flags_that_are_wrong_or_unsupported_are_refused_with_the_reason() {
     folder.write("typo", "-mem_limit=1g\n-mem_limt=2g\n");
     folder.write("pools", "-admission_order=lifo\n");
     folder.write("short", "secret\n");
-    folder.write("exposed", "-role=executor\n-bind=0.0.0.0\n-state_url=sqlite://state.db\n");
+    folder.write(
+        "exposed",
+        "-role=executor\n-bind=0.0.0.0\n-allow_unauthenticated\n-state_url=sqlite://state.db\n",
+    );
     folder.write("secret", "a secret that is long enough\n");
     folder.write(
         "unshared",
-        "-bind=0.0.0.0\n-state_url=sqlite://state.db\n-cluster_secret_file=secret\n",
+        "-bind=0.0.0.0\n-allow_unauthenticated\n-state_url=sqlite://state.db\n-cluster_secret_file=secret\n",
     );
     let refusals = [
         ("--flagfile=unshared", "needs --warehouse-dir"),

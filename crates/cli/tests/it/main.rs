@@ -1,16 +1,20 @@
 //! The one integration-test binary, since each links the whole engine.
 
+mod access;
 mod admission;
+mod automatic_statistics;
 mod cluster;
 mod command_line;
 mod crash;
 mod definitions;
+mod diagnosis;
 mod estimates;
 mod folders;
 mod lake;
 mod large_statements;
 mod layout;
 mod lifecycle;
+mod monitoring;
 mod plans;
 mod random_frames;
 mod random_queries;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use nyala_engine::{Config, Engine, Query, Result, Session};
+use nyala_engine::{Config, Engine, Identity, Query, Result, Session};
 use nyala_types::text::write_cell;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -67,6 +67,13 @@ impl Warehouse {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let engine = Arc::clone(&node.engine);
         Self { session: engine.session("tester"), engine, runtime, nodes: vec![node], folder }
+    }
+
+    /// Makes the statements that follow this user's. Their group has their name and an `s`.
+    pub fn log_in(&mut self, user: &str) -> &Self {
+        let groups = Some(vec![format!("{user}s")]);
+        self.session = self.engine.session_of(Identity { groups, ..Identity::local(user) });
+        self
     }
 
     /// A temporary folder for the test's own files. The data folder is `data` inside it.

@@ -52,6 +52,7 @@ impl Plan {
         let listener = network.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = self.advertised.clone().unwrap_or(listener.local_addr().unwrap().to_string());
         let cluster = ClusterConfig {
+            tls: None,
             role: self.role,
             executor_group: self.group.to_owned(),
             min_group_size: 1,

@@ -1,0 +1,276 @@
+//! Privileges: a table of who may run which statement, and what each user is shown.
+
+use std::fs;
+
+use nyala_engine::{Administrators, Error};
+
+use crate::warehouse::Warehouse;
+
+/// `owner` has the table `db.t`, and `steward` its database. Each other user has one kind of grant.
+const USERS: [&str; 15] = [
+    "nobody",
+    "reader",
+    "partial",
+    "viewer",
+    "writer",
+    "creator",
+    "alterer",
+    "dropper",
+    "refresher",
+    "filer",
+    "granter",
+    "owner",
+    "steward",
+    "superuser",
+    "admin",
+];
+
+const FIXTURE: &str = "
+    CREATE DATABASE db; CREATE DATABASE other;
+    CREATE TABLE db.t (id INT, secret STRING, PRIMARY KEY (id)) PARTITIONED BY (p INT);
+    INSERT INTO db.t PARTITION (p = 1) VALUES (1, 'hidden');
+    CREATE TABLE other.u AS SELECT CAST(1 AS INT) AS id;
+    CREATE VIEW other.v AS SELECT id, secret FROM db.t WHERE secret != '';
+    CREATE VIEW other.outer_v AS SELECT * FROM other.v;
+    CREATE TABLE db.nested (id INT, tags ARRAY<STRING>, s STRUCT<a: INT>) STORED AS PARQUET;
+    ALTER TABLE db.t SET OWNER USER owner; ALTER DATABASE db SET OWNER USER steward;
+    CREATE ROLE reading; GRANT ROLE reading TO GROUP readers; GRANT SELECT ON TABLE db.t TO reading;
+    GRANT SELECT (id, p) ON TABLE db.t TO USER partial; GRANT SELECT (id) ON TABLE db.nested TO USER partial;
+    GRANT SELECT (id) ON TABLE other.v TO USER partial;
+    GRANT SELECT ON TABLE other.outer_v TO USER viewer;
+    GRANT INSERT ON TABLE db.t TO USER writer; GRANT INSERT ON TABLE db.t TO USER filer;
+    GRANT CREATE ON DATABASE db TO USER creator; GRANT CREATE ON DATABASE db TO USER filer;
+    GRANT ALTER ON DATABASE db TO USER alterer; GRANT ALTER ON TABLE db.t TO USER filer;
+    GRANT DROP ON DATABASE db TO GROUP droppers; GRANT REFRESH ON SERVER TO USER refresher;
+    GRANT ALL ON URI 'FOLDER/open' TO USER filer;
+    GRANT SELECT ON TABLE db.t TO USER granter WITH GRANT OPTION;
+    GRANT ALL ON SERVER server1 TO USER superuser";
+
+/// Each statement, and all who may run it but `admin`. `OWNERS` is `owner steward superuser`.
+const ALLOWED: &[(&str, &str)] = &[
+    ("SELECT 1", "EVERYONE"),
+    ("SELECT * FROM sys.queries", "EVERYONE"),
+    ("SELECT * FROM sys.audit", "superuser"),
+    ("SELECT secret FROM db.t", "reader granter OWNERS"),
+    ("SELECT * FROM db.t", "reader granter OWNERS"),
+    ("SELECT t.* FROM db.t", "reader granter OWNERS"),
+    ("SELECT id, count(*) FROM db.t WHERE p = 1 GROUP BY id", "partial reader granter OWNERS"),
+    ("SELECT count(*) FROM db.t", "partial reader granter OWNERS"),
+    ("SELECT id FROM db.t WHERE secret = 'hidden'", "reader granter OWNERS"),
+    ("SELECT id FROM db.t ORDER BY db.t.secret", "reader granter OWNERS"),
+    ("SELECT a.id FROM db.t a JOIN db.t b USING (secret)", "reader granter OWNERS"),
+    ("SELECT b FROM db.t x (a, b)", "reader granter OWNERS"),
+    ("SELECT j.secret FROM (db.t CROSS JOIN (SELECT 1 AS one) o) j", "reader granter OWNERS"),
+    ("SELECT id FROM db.t PIVOT (count(*) FOR p IN (1)) x", "reader granter OWNERS"),
+    ("SELECT (SELECT max(secret) FROM db.t)", "reader granter OWNERS"),
+    ("SELECT 1 FROM (SELECT secret FROM db.t) x", "reader granter OWNERS"),
+    (
+        "SELECT id FROM db.t a WHERE EXISTS (SELECT 1 FROM db.t b WHERE a.secret = 'x')",
+        "reader granter OWNERS",
+    ),
+    ("WITH w AS (SELECT secret FROM db.t) SELECT 1", "reader granter OWNERS"),
+    ("SELECT 'a' UNION ALL SELECT secret FROM db.t", "reader granter OWNERS"),
+    ("SELECT id FROM db.t WHERE id IN (SELECT id FROM other.u)", "superuser"),
+    ("SELECT id FROM db.nested", "partial steward superuser"),
+    ("SELECT s.a FROM db.nested", "steward superuser"),
+    ("SELECT item FROM db.nested.tags", "steward superuser"),
+    ("SELECT item FROM db.nested n, n.tags", "steward superuser"),
+    ("SELECT unnest(tags) FROM db.nested", "steward superuser"),
+    ("SELECT secret FROM other.outer_v", "viewer superuser"),
+    ("SELECT id FROM other.v", "partial superuser"),
+    ("SELECT secret FROM other.v", "superuser"),
+    ("SELECT 1 FROM other.outer_v JOIN db.t USING (id)", "superuser"),
+    ("EXPLAIN SELECT id FROM db.t", "partial reader granter OWNERS"),
+    ("EXPLAIN SELECT id FROM other.outer_v", "superuser"),
+    ("EXPLAIN INSERT INTO db.t PARTITION (p = 2) VALUES (2, '')", "writer filer OWNERS"),
+    ("INSERT INTO db.t PARTITION (p = 2) VALUES (2, '')", "writer filer OWNERS"),
+    ("INSERT OVERWRITE db.t PARTITION (p) SELECT * FROM db.t", "OWNERS"),
+    (
+        "FROM db.t INSERT INTO db.t PARTITION (p = 2) SELECT id, '' INSERT INTO other.u SELECT id",
+        "superuser",
+    ),
+    ("TRUNCATE TABLE IF EXISTS db.t", "writer filer OWNERS"),
+    ("LOAD DATA INPATH 'FOLDER/open/a' INTO TABLE db.t PARTITION (p = 1)", "filer superuser"),
+    ("LOAD DATA INPATH 'FOLDER/open/../closed/a' INTO TABLE db.t PARTITION (p = 1)", "superuser"),
+    ("CREATE TABLE db.n (a INT)", "creator filer steward superuser"),
+    ("CREATE TABLE db.left_behind (a INT)", "superuser"),
+    ("CREATE TABLE db.n AS SELECT secret FROM db.t", "steward superuser"),
+    ("CREATE TABLE db.n LIKE other.u", "superuser"),
+    ("CREATE TABLE db.n (a INT, FOREIGN KEY (a) REFERENCES db.t (id))", "filer steward superuser"),
+    ("CREATE EXTERNAL TABLE db.n (a INT) LOCATION 'FOLDER/open/n'", "filer superuser"),
+    ("CREATE EXTERNAL TABLE db.n (a INT) LOCATION 'FOLDER/opener'", "superuser"),
+    ("CREATE TABLE db.n LIKE PARQUET 'FOLDER/closed/a'", "superuser"),
+    (
+        "CREATE TABLE db.n STORED AS AVRO TBLPROPERTIES ('avro.schema.url'='file://FOLDER/closed/a')",
+        "superuser",
+    ),
+    ("CREATE TABLE db.n (a INT) WITH SERDEPROPERTIES ('Path'='FOLDER/open')", "superuser"),
+    ("CREATE VIEW db.n AS SELECT 1", "creator filer steward superuser"),
+    ("CREATE VIEW db.n AS SELECT * FROM other.u", "superuser"),
+    ("CREATE DATABASE n", "superuser"),
+    ("ALTER TABLE db.t ADD COLUMNS (c INT)", "alterer filer OWNERS"),
+    ("ALTER TABLE db.t ADD PARTITION (p = 3) LOCATION 'FOLDER/open/p'", "filer superuser"),
+    ("ALTER TABLE db.t PARTITION (p = 1) SET LOCATION 'FOLDER/closed'", "superuser"),
+    ("ALTER TABLE db.t SET LOCATION 'FOLDER/closed'", "superuser"),
+    (
+        "ALTER TABLE db.t SET TBLPROPERTIES ('nyala.archive.location'='file://FOLDER/open/old')",
+        "filer superuser",
+    ),
+    ("ALTER TABLE db.t DROP PARTITION (p = (SELECT max(id) FROM other.u))", "superuser"),
+    ("ALTER TABLE db.t RENAME TO db.n", "steward superuser"),
+    ("ALTER TABLE db.t SET OWNER USER alterer", "owner steward"),
+    ("ALTER VIEW other.outer_v AS SELECT * FROM other.u", "superuser"),
+    ("ALTER DATABASE db SET OWNER USER alterer", "steward"),
+    ("COMMENT ON DATABASE db IS ''", "alterer steward superuser"),
+    ("COMMENT ON COLUMN db.t.id IS ''", "alterer filer OWNERS"),
+    ("COMPUTE STATS db.t", "OWNERS"),
+    ("DROP STATS db.t", "alterer filer OWNERS"),
+    ("DROP TABLE IF EXISTS db.t", "dropper OWNERS"),
+    ("DROP TABLE IF EXISTS db.missing", "creator filer dropper steward superuser"),
+    ("DROP VIEW other.v", "superuser"),
+    ("DROP DATABASE db CASCADE", "dropper steward superuser"),
+    ("REFRESH db.t", "refresher OWNERS"),
+    ("INVALIDATE METADATA", "refresher superuser"),
+    ("USE other", "partial viewer refresher superuser"),
+    ("SHOW TABLES IN other", "partial viewer refresher superuser"),
+    ("DESCRIBE DATABASE db", "refresher steward superuser"),
+    ("DESCRIBE db.t", "partial reader granter writer filer refresher OWNERS"),
+    ("DESCRIBE FORMATTED db.t", "reader granter writer filer refresher OWNERS"),
+    ("SHOW CREATE TABLE db.t", "reader granter writer filer refresher OWNERS"),
+    ("SHOW COLUMN STATS db.t", "reader granter writer filer refresher OWNERS"),
+    ("SHOW FILES IN db.t", "reader granter writer filer refresher OWNERS"),
+    ("SHOW PARTITIONS db.t", "reader granter writer filer refresher OWNERS"),
+    ("GRANT SELECT (id) ON TABLE db.t TO USER nobody", "granter owner steward"),
+    ("GRANT INSERT ON TABLE db.t TO USER nobody", "owner steward"),
+    ("REVOKE SELECT ON TABLE db.t FROM ROLE reading", "granter owner steward"),
+    ("GRANT SELECT ON DATABASE db TO USER nobody", "steward"),
+    ("GRANT ALL ON URI 'FOLDER/open' TO USER nobody", ""),
+    ("CREATE ROLE n", ""),
+    ("DROP ROLE reading", ""),
+    ("GRANT ROLE reading TO USER nobody", ""),
+    ("SHOW ROLES", ""),
+    ("SHOW CURRENT ROLES", "EVERYONE"),
+    ("SHOW ROLE GRANT GROUP readers", "reader"),
+    ("SHOW GRANT ROLE reading", "reader"),
+    ("SHOW GRANT USER writer ON TABLE db.t", "writer owner steward"),
+];
+
+fn in_folder(warehouse: &Warehouse, sql: &str) -> String {
+    sql.replace("FOLDER", &warehouse.folder().canonicalize().unwrap().to_string_lossy())
+}
+
+fn secured() -> Warehouse {
+    let mut warehouse = Warehouse::configured(|config| {
+        config.administrators =
+            Some(Administrators { groups: vec!["admins".into()], ..Default::default() });
+    });
+    warehouse.log_in("admin");
+    in_folder(&warehouse, FIXTURE).split(';').for_each(|sql| _ = warehouse.rows(sql));
+    let left_behind = warehouse.folder().join("data/warehouse/db.db/left_behind");
+    fs::create_dir(&left_behind).unwrap();
+    fs::write(left_behind.join("rows"), "1\n").unwrap();
+    warehouse
+}
+
+#[test]
+fn each_statement_is_denied_to_all_but_those_who_may_run_it() {
+    let (mut warehouse, mut wrong) = (secured(), Vec::new());
+    for (sql, allowed) in ALLOWED {
+        let allowed = allowed
+            .replace("OWNERS", "owner steward superuser")
+            .replace("EVERYONE", &USERS.join(" "));
+        for user in USERS {
+            let is_allowed = user == "admin" || allowed.split(' ').any(|it| it == user);
+            let sql = in_folder(&warehouse, sql);
+            let outcome = warehouse.log_in(user).run(&sql);
+            let is_right = match &outcome {
+                Err(Error::Authorization(_)) => !is_allowed,
+                // The files that it names need not be there.
+                Err(_) => is_allowed && sql.contains(&in_folder(&warehouse, "FOLDER")),
+                Ok(_) => is_allowed,
+            };
+            wrong.extend((!is_right).then(|| format!("{user}: {sql}: {outcome:?}")));
+            let harmless = [
+                "SELECT",
+                "WITH",
+                "EXPLAIN",
+                "SHOW",
+                "DESCRIBE",
+                "USE",
+                "INSERT",
+                "COMMENT",
+                "REFRESH",
+                "INVALIDATE",
+            ];
+            if outcome.is_ok() && !harmless.iter().any(|word| sql.starts_with(word)) {
+                warehouse = secured();
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn nothing_names_what_a_user_has_no_privilege_on() {
+    let mut warehouse = secured();
+    warehouse.log_in("partial");
+    assert_eq!(warehouse.rows("SHOW TABLES IN other"), ["v"]);
+    assert_eq!(warehouse.rows("DESCRIBE db.t"), ["id int (empty)", "p int (empty)"]);
+    assert!(!warehouse.error("SELECT * FROM other.outer_").contains("outer_v"));
+    assert!(!warehouse.error("SELECT secrt FROM db.t").contains("secret"));
+    assert!(warehouse.error("DESCRIBE db.nested.s").contains("Could not resolve path"));
+
+    warehouse.log_in("creator");
+    assert_eq!(warehouse.rows("SHOW DATABASES"), ["db (empty)", "default Default Hive database"]);
+    for sql in [
+        "SELECT * FROM other.X",
+        "SELECT * FROM other.X.tags",
+        "DESCRIBE other.X",
+        "DROP TABLE other.X",
+    ] {
+        let [there, missing] = ["u", "w"].map(|name| warehouse.error(&sql.replace('X', name)));
+        assert_eq!(there.replace("other.u", "other.w"), missing);
+    }
+
+    warehouse.rows("CREATE TABLE db.mine AS SELECT 7 AS n");
+    assert_eq!(warehouse.rows("SELECT * FROM db.mine"), ["7"]);
+
+    let query = warehouse.log_in("viewer").start("SELECT secret FROM other.outer_v").unwrap();
+    assert_eq!(warehouse.fetch(&query).unwrap(), [["hidden"]]);
+    assert!(!query.profile().contains("db.t"), "{}", query.profile());
+}
+
+#[test]
+fn a_revoke_holds_at_once_and_says_what_is_left() {
+    let mut warehouse = secured();
+    let shown = warehouse.rows("SHOW GRANT GROUP readers ON COLUMN db.t.id");
+    assert!(
+        shown[0].starts_with("ROLE reading db t * (empty) (empty) (empty) (empty) select false 2"),
+        "{shown:?}"
+    );
+    let revoke = warehouse.start("REVOKE SELECT (id) ON TABLE db.t FROM ROLE reading").unwrap();
+    assert_eq!(
+        revoke.warnings(),
+        ["ROLE reading still has SELECT on db.t.id, through another grant"]
+    );
+    assert!(
+        warehouse.error("GRANT SELECT ON TABLE db.tt TO USER a").contains("Table does not exist")
+    );
+
+    let admin = warehouse.session.clone();
+    assert_eq!(warehouse.log_in("reader").rows("SHOW CURRENT ROLES"), ["reading"]);
+    assert_eq!(warehouse.rows("SELECT id FROM db.t"), ["1"]);
+    warehouse
+        .runtime
+        .block_on(admin.execute("REVOKE ROLE reading FROM GROUP readers", &[]))
+        .unwrap();
+    assert_eq!(
+        warehouse.error("SELECT id FROM db.t"),
+        "AuthorizationException: User 'reader' does not have privileges to execute 'SELECT' on: db.t"
+    );
+    let audit = "SELECT outcome, privileges, table_names FROM sys.audit WHERE user_name = 'reader' AND action = 'SELECT' ORDER BY event_time";
+    assert_eq!(
+        warehouse.log_in("admin").rows(audit),
+        ["allowed SELECT on db.t db.t", "denied SELECT on db.t db.t"]
+    );
+}
