@@ -89,7 +89,7 @@ PAGES = {
     "/queries": "select count(*) from regions",
     "/query": "Remedy: Add a filter on day",
     "/workload": "AnalysisException: Could not resolve table reference",
-    "/admission": "queries at a time",
+    "/admission": "Mean number of queries",
     "/backends": "this server",
     "/sessions": "hs2",
     "/tables": "default.visits",

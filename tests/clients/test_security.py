@@ -12,6 +12,7 @@ from credentials import GROUPS, PEOPLE, USERS, directory, login_of, make_certifi
 from serving import (
     ENDLESS_WORK,
     HOST,
+    HTTP_PORT,
     PATIENCE_SECONDS,
     Server,
     add_digits,
