@@ -23,19 +23,20 @@ import server
 RECORDS = 1_000_000
 TARGET_MS = 200
 RUNS = 5
-SEARCHES = [
-    "",
-    "user=user7",
-    "pool=root.pool3",
-    "state=failed",
-    "table=table42",
-    "until=UNTIL",
-    "text=customer_id = 99",
-    "user=user7&state=failed&pool=root.pool3",
-    "text=customer_id = 1 and",
-    "table=none",
-    "state=finished&text=nowhere",
-]
+# Each with the rows that it must find.
+SEARCHES = {
+    "": 50,
+    "user=user7": 50,
+    "pool=root.pool3": 50,
+    "state=failed": 50,
+    "table=table42": 50,
+    "until=UNTIL": 50,
+    "text=customer_id = 99": 50,
+    "user=user7&state=failed&pool=root.pool3": 13,
+    "text=customer_id = 1 and": 1,
+    "table=none": 0,
+    "state=finished&text=nowhere": 0,
+}
 
 
 def filling(now_micros: int) -> str:
@@ -46,14 +47,14 @@ def filling(now_micros: int) -> str:
         INSERT INTO history_statements (
             id, started_micros, elapsed_micros, cpu_micros, peak_bytes, estimated_bytes, shape,
             user_name, pool, state, cause, kind, table_names, statement)
-        SELECT n * 7919 % 1000003 || ':' || n, {now_micros} - ({RECORDS} - n) * 500000,
+        SELECT (n * 7919 % 1000003) || ':' || n, {now_micros} - ({RECORDS} - n) * 500000,
             n % 997 * 1000, n % 991 * 1000, n, n, 1 + n % 2000,
-            'user' || n % 200, 'root.pool' || n / 7 % 8,
+            'user' || (n % 200), 'root.pool' || (n / 7 % 8),
             CASE WHEN n % 53 = 0 THEN 'failed' ELSE 'finished' END,
             CASE WHEN n % 53 = 0 THEN 'Memory limit exceeded' ELSE '' END, 'SELECT',
-            ' shop.table' || n % 500 || ' shop.customers ',
+            ' shop.table' || (n % 500) || ' shop.customers ',
             'select c.region, count(*) as orders, sum(o.total_price) as revenue'
-                || ' from shop.table' || n % 500
+                || ' from shop.table' || (n % 500)
                 || ' o join shop.customers c using (customer_id) where customer_id = ' || n
                 || ' and o.day between ''2030-01-01'' and ''2030-01-31'''
                 || ' group by c.region order by revenue desc'
@@ -97,10 +98,12 @@ def main() -> None:
                 history.executescript(sql)
         with server.running(args.binary, data, args.port_offset, log, flags) as own:
             print("Search | Slowest answer | Rows | Requests | Whole search")
-            for search in SEARCHES:
+            for search, expected in SEARCHES.items():
                 quoted = quote(search.replace("UNTIL", until), safe="=&").replace("%20=", "%20%3D")
                 worst = max(milliseconds(own, f"/queries?{quoted}") for _ in range(RUNS))
                 rows, requests, whole = whole_search(own, quoted)
+                if min(rows, 50) != expected:
+                    sys.exit(f"{search} found {rows} rows")
                 slowest = max(slowest, worst)
                 print(f"{search} | {worst:.0f} ms | {rows} | {requests} | {whole:.0f} ms")
             print(f"/workload over 7 days: {milliseconds(own, '/workload?period=7d'):.0f} ms")

@@ -55,8 +55,11 @@ def test_parameters_come_back_as_they_were_sent(cursor):
     values = [value for *_, value in VALUES] + ["100\\% a\\_b\n\0", -0.0, float("inf")]
     cursor.execute(f"select '?' q, {', '.join(f'? c{at}' for at in range(len(values)))}", values)
     assert cursor.fetchall() == [("?", *values)]
-    cursor.execute("select 1 -?", [-2])
-    assert cursor.fetchall() == [(3,)]
+    for value, expected in [(1, (1024, 0)), (-2, (-2048, 3))]:
+        cursor.execute("select shiftleft(?, 10), 1 -?", [value, value])
+        assert cursor.fetchall() == [expected]
+    with pytest.raises(flight.Error, match="outside the years"):
+        cursor.execute("select ?", [datetime(1, 1, 1)])
     with pytest.raises(flight.Error, match=r"has 1 parameter\(s\), and 2 were given"):
         cursor.execute("select ?", [1, 2])
 
@@ -92,6 +95,7 @@ def test_a_connection_is_a_session_that_can_write(connection, cursor):
 
     schema = connection.adbc_get_table_schema("t", db_schema_filter="flown")
     assert schema == pa.schema({"n": pa.int32(), "s": pa.string()})
+    assert cursor.adbc_execute_schema("select * from t") == schema
     assert connection.adbc_get_table_types() == ["TABLE", "VIEW"]
     assert connection.adbc_get_info()["vendor_name"] == "nyala"
 

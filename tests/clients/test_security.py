@@ -233,6 +233,8 @@ def test_only_a_listed_proxy_acts_for_others(secured):
     for proxy, user in [("hue", "root"), ("bob", "ada")]:
         with pytest.raises(Exception, match=f"'{proxy}' is not authorized to delegate to '{user}'"):
             user_seen(proxy, user)
+    with pytest.raises(Exception, match="limited to 256 bytes"):
+        user_seen("hue", "x" * 3_000_000)
     by_url = as_user("hue", use_http_transport=True, http_path="cliservice?doAs=ada")
     assert secured.rows("select name from hr.staff", **by_url) == [("eve",)]
     audit = "select distinct user_name, outcome from sys.audit where proxy = 'hue' order by 1"

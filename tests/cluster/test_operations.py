@@ -52,6 +52,8 @@ def test_queries_go_on_without_the_store_and_all_recovers(nodes):
     assert run(coordinator, "select sum(n) from t") == [(3,)]
     assert run(coordinator, "select count(*) from empty") == [(0,)]
     assert run(coordinator, "show tables") == [("empty",), ("t",)]
+    assert run(coordinator, "select count(*) from sys.nodes") == [(3,)]
+    assert "state store" in coordinator.page_data("queries")["history_error"]
     assert [name for name, _ in run(coordinator, "show databases")][-1] == "default"
     for change in ["create table u (n int)", "insert into t values (4)"]:
         with pytest.raises(Exception, match="The state store cannot be reached"):

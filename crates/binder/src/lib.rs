@@ -55,8 +55,8 @@ pub trait Tables {
     fn database_names(&self) -> Result<Vec<String>>;
     fn table_names(&self, database: &str) -> Result<Vec<String>>;
 
-    /// Asked about each table or view that is read, by the statement itself or within a view.
-    fn permit(&self, _table: &Table, _is_within_view: bool) -> Result<Option<Withheld>> {
+    /// Asked about each table or view that is read, by the statement itself or by the text of a view.
+    fn permit(&self, _table: &Table, _view: Option<&Table>) -> Result<Option<Withheld>> {
         Ok(None)
     }
 
@@ -93,8 +93,8 @@ pub struct Binder<'a> {
     shared: Vec<Plan>,
     /// The views being expanded, outermost first.
     open_views: Vec<TableName>,
-    /// 1 if the first of those is being defined, so that its text is the statement's own.
-    defined_views: usize,
+    /// The one whose text is being bound. That of a view that is being defined is the statement's own.
+    innermost_view: Option<Arc<Table>>,
     /// Those of the SELECT blocks being bound, outermost first.
     open_pivots: Vec<pivot::OpenPivot>,
     /// Where the statement's own text names a table of the current database.
@@ -126,7 +126,7 @@ impl<'a> Binder<'a> {
             columns: Columns::default(),
             shared: Vec::new(),
             open_views: Vec::new(),
-            defined_views: 0,
+            innermost_view: None,
             open_pivots: Vec::new(),
             unqualified_tables: HashSet::new(),
             copied_size: 0,
@@ -142,7 +142,6 @@ impl<'a> Binder<'a> {
     /// The query that a view is to have, which must not read that view.
     pub fn bind_view(mut self, view: &TableName, query: &ast::Query) -> Result<QueryPlan> {
         self.open_views.push(view.clone());
-        self.defined_views = 1;
         self.bind_query(query)
     }
 

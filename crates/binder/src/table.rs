@@ -117,7 +117,7 @@ impl Binder<'_> {
         {
             return Ok(table);
         }
-        if self.open_views.len() == self.defined_views {
+        if self.innermost_view.is_none() {
             self.tables.permit_absence(&name)?;
         }
         if path.len() > 2 {
@@ -139,7 +139,7 @@ impl Binder<'_> {
         alias: Option<String>,
         at: Position,
     ) -> Result<(Relation, Option<Withheld>)> {
-        let withheld = self.tables.permit(&table, self.open_views.len() > self.defined_views)?;
+        let withheld = self.tables.permit(&table, self.innermost_view.as_deref())?;
         let declared = Vec::from_iter(table.declared_columns().iter().map(|it| it.name.clone()));
         let relation = self.read_all_columns(table, alias, at)?;
         // A view's `*` may have come to mean columns that nobody was asked about.
@@ -160,7 +160,10 @@ impl Binder<'_> {
         if let TableKind::View { sql, database } = &table.kind {
             self.grow(sql.len() / 4, at)?;
             let names = Names::new(database, table.is_enabled(EXPANDS_NESTED_PROPERTY));
-            let mut relation = self.expand_view(&table.name, sql, names, at)?;
+            let outer_view = self.innermost_view.replace(Arc::clone(&table));
+            let expanded = self.expand_view(&table.name, sql, names, at);
+            self.innermost_view = outer_view;
+            let mut relation = expanded?;
             // The stored names no longer apply if a `*` has since come to mean other columns.
             if relation.output.len() == table.columns.len() {
                 for ((label, _), column) in relation.output.iter_mut().zip(&table.columns) {

@@ -18,13 +18,17 @@ use crate::{
 
 /// How long a coordinator goes by findings without asking whether another has replaced them.
 const MAX_AGE: Duration = Duration::from_secs(2);
+/// A query is planned with those that were last known, rather than wait longer for the store.
+const MAX_WAIT: Duration = Duration::from_millis(250);
 const MAX_CACHED_TABLES: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Findings {
     /// Tells the table from others that have had its name.
     pub created_unix_seconds: i64,
-    /// Of the files that were counted.
+    /// Of all that decides which rows its files hold.
+    pub format_digest: i64,
+    /// Of that, and of the files that were counted.
     pub digest: i64,
     pub computed_micros: i64,
     /// Of the whole table. Its sketches are empty.
@@ -83,7 +87,16 @@ impl AutomaticStatistics {
         let known = self.known.lock().get(&table.name).cloned();
         let standing = match known {
             Some((checked, standing)) if checked.elapsed() < MAX_AGE => standing,
-            _ => self.current(table).await.ok()?,
+            _ => match tokio::time::timeout(MAX_WAIT, self.current(table)).await {
+                Ok(current) => current.ok()?,
+                Err(_) => {
+                    let (_, standing) = known.unwrap_or((Instant::now(), Standing::default()));
+                    self.known
+                        .lock()
+                        .insert(table.name.clone(), (Instant::now(), standing.clone()));
+                    standing
+                }
+            },
         };
         standing.findings.filter(|it| it.created_unix_seconds == table.created_unix_seconds)
     }
@@ -127,17 +140,18 @@ impl AutomaticStatistics {
     pub async fn save(
         &self,
         (name, base): (&TableName, i64),
-        findings: &Findings,
+        (findings, held_digest): (&Findings, Option<i64>),
         changed: &StatisticsByPartition,
         removed: &[String],
     ) -> Result<Option<i64>> {
         let (table, mut transaction) = (name.to_string(), self.state.begin().await?);
         let upsert = query(
-            "INSERT INTO statistics_findings VALUES ($1, $2 + 1, NULL, $3) ON CONFLICT (table_name)
-             DO UPDATE SET version = $2 + 1, held_digest = NULL, findings = $3
+            "INSERT INTO statistics_findings VALUES ($1, $2 + 1, $4, $3) ON CONFLICT (table_name)
+             DO UPDATE SET version = $2 + 1, held_digest = $4, findings = $3
              WHERE statistics_findings.version = $2",
         );
-        let upsert = upsert.bind(&table).bind(base).bind(encode_findings(findings));
+        let upsert =
+            upsert.bind(&table).bind(base).bind(encode_findings(findings)).bind(held_digest);
         if upsert.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(None);
         }
@@ -171,7 +185,8 @@ impl AutomaticStatistics {
             .bind(&table)
             .bind(digest),
             None => query(
-                "UPDATE statistics_findings SET version = version + 1, findings = '' WHERE table_name = $1",
+                "UPDATE statistics_findings SET version = version + 1, held_digest = NULL, findings = ''
+                 WHERE table_name = $1",
             )
             .bind(&table),
         };
@@ -181,6 +196,27 @@ impl AutomaticStatistics {
         transaction.commit().await?;
         self.known.lock().remove(name);
         Ok(())
+    }
+
+    pub async fn rename(&self, old: &TableName, new: &TableName) -> Result<()> {
+        self.forget(new, None).await?;
+        let mut transaction = self.state.begin().await?;
+        for sql in [
+            "INSERT INTO statistics_findings
+             SELECT $2, 1, held_digest, findings FROM statistics_findings WHERE table_name = $1
+             ON CONFLICT (table_name) DO UPDATE SET version = statistics_findings.version + 1,
+                 held_digest = excluded.held_digest, findings = excluded.findings",
+            "UPDATE statistics_partitions SET table_name = $2 WHERE table_name = $1",
+        ] {
+            query(sql)
+                .bind(old.to_string())
+                .bind(new.to_string())
+                .execute(&mut *transaction)
+                .await?;
+        }
+        transaction.commit().await?;
+        self.known.lock().remove(new);
+        self.forget(old, None).await
     }
 
     /// Each use is of a table and a column, which is empty for the table itself.

@@ -257,7 +257,10 @@ impl Engine {
 
     /// Of the catalog, or else a system table.
     pub(crate) async fn find_table(&self, name: &TableName) -> Result<Option<Arc<Table>>> {
-        Ok(self.catalog.table(name).await?.or_else(|| system_tables::find(name)))
+        match self.catalog.table(name).await {
+            Err(error) if error.is_outage() => Ok(Some(system_tables::find(name).ok_or(error)?)),
+            found => Ok(found?.or_else(|| system_tables::find(name))),
+        }
     }
 
     /// A query that is running, or is among the last 200 to have ended.

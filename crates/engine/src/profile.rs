@@ -20,8 +20,8 @@ use crate::summary::{self, OperatorSummary, WatchedNode};
 use crate::units::{format_bytes, format_duration};
 use crate::{Identity, QueryId, QueryState};
 
-/// Profiles and logs keep this much of a statement, as they outlive it.
-const MAX_KEPT_SQL_BYTES: usize = 64 << 10;
+/// Profiles and logs keep this much of a statement or an error, as they outlive it.
+const MAX_KEPT_BYTES: usize = 64 << 10;
 const PLAN_EXPLAIN_LEVEL: u8 = 1;
 const CONCEALED_PLAN: &str =
     "Not shown: it may hold a secret, or has tables that the user may read only through a view.";
@@ -46,20 +46,15 @@ impl Origin {
         functions: nyala_functions::Context,
         placement: Result<Placement, String>,
     ) -> Self {
-        let start = &sql[..sql.floor_char_boundary(MAX_KEPT_SQL_BYTES)];
-        let is_about_encryption = nyala_syntax::mentions_encryption(sql);
-        let kept = nyala_syntax::without_secrets(start, is_about_encryption);
-        let trail = Trail { has_secrets: is_about_encryption || kept != start, ..Trail::default() };
-        let sql = match sql.len() - start.len() {
-            0 => kept.into_owned(),
-            cut => format!("{kept}... ({cut} more bytes)"),
-        };
+        let masked = nyala_syntax::without_secrets(sql);
+        let trail = Trail { has_secrets: masked.is_some(), ..Trail::default() };
+        let sql = shortened(masked.as_deref().unwrap_or(sql));
         Self { sql, identity, trail: Arc::new(Mutex::new(trail)), options, functions, placement }
     }
 
     /// An error or a warning as it may be kept. The client alone gets all of it.
     pub fn error_text(&self, error: &dyn Display) -> String {
-        let text = error.to_string();
+        let text = shortened(&error.to_string());
         if !self.trail.lock().has_secrets {
             return text;
         }
@@ -73,6 +68,14 @@ impl Origin {
             }
             None => text,
         }
+    }
+}
+
+fn shortened(text: &str) -> String {
+    let kept = &text[..text.floor_char_boundary(MAX_KEPT_BYTES)];
+    match text.len() - kept.len() {
+        0 => kept.to_owned(),
+        cut => format!("{kept}... ({cut} more bytes)"),
     }
 }
 
@@ -111,8 +114,8 @@ impl Default for Figures {
 impl Record {
     pub fn watch(&mut self, plan: &PhysicalPlan, context: Arc<QueryContext>, trail: &Trail) {
         let mut nodes = summary::flatten(&plan.root);
-        if trail.has_secrets || trail.reads_hidden_tables {
-            nodes.iter_mut().for_each(|node| node.conceal(trail.reads_hidden_tables));
+        if trail.has_secrets || !trail.hidden_tables.is_empty() {
+            nodes.iter_mut().for_each(|node| node.conceal(!trail.hidden_tables.is_empty()));
             self.plan_lines = vec![CONCEALED_PLAN.to_owned()];
         } else {
             self.plan_lines = plan.explain(PLAN_EXPLAIN_LEVEL);

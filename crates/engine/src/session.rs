@@ -8,6 +8,7 @@ use nyala_admission::{Placement, User};
 use nyala_functions::Context;
 use nyala_history::now_micros;
 use nyala_options::QueryOptions;
+use nyala_types::Field;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -15,10 +16,13 @@ use crate::admission::Allowance;
 use crate::memory::QueryPool;
 use crate::monitor::system_tables;
 use crate::profile::Origin;
-use crate::{Access, Engine, Error, Identity, Query, QueryId, Result, SessionRow, statement};
+use crate::statement::StatementContext;
+use crate::{
+    Access, Engine, Error, Identity, Query, QueryId, Result, SessionRow, planning, statement,
+};
 
 /// Whose name is on the work that the server does unasked.
-const SERVER_USER: &str = "(nyala)";
+pub(crate) const SERVER_USER: &str = "(nyala)";
 
 pub struct Session {
     pub(crate) engine: Arc<Engine>,
@@ -124,6 +128,8 @@ impl Session {
             self.apply_option(&mut options, name, value)?;
         }
         let query = Arc::new(self.new_query(sql, options.values, &options.chosen));
+        let count = self.activity.lock().0;
+        *self.activity.lock() = (count + 1, query.origin.functions.start_micros);
         let work = statement::run(Arc::clone(self), Arc::clone(&query), sql.to_owned());
         self.engine.launch(Arc::clone(&query), work.boxed())?;
 
@@ -131,6 +137,17 @@ impl Session {
         query.planned().await?;
         abandoned.0 = None;
         Ok(Arc::clone(&query))
+    }
+
+    /// Those that a query would give, without running it. `None` for any other statement, and for one
+    /// that would fail, which is left for its run to report.
+    pub async fn columns_of(&self, sql: &str) -> Option<Vec<Field>> {
+        let Options { values, chosen } = self.options.lock().clone();
+        let (query, sql) = (self.new_query("", values, &chosen), sql.to_owned());
+        let cx = StatementContext::new(self.access().await.ok()?, &query).ok()?;
+        let bind =
+            move || planning::result_fields(&cx, &nyala_syntax::parse_query(&sql).ok()?).ok();
+        self.engine.threads.foreground.spawn_blocking(bind).await.ok()?
     }
 
     pub(crate) fn new_query(
@@ -143,9 +160,6 @@ impl Session {
         let account = self.account.get_or_init(|| admission.account_of(&self.identity));
         let place = admission.place(|pools, pool| pools.place(account, pool), &mut options, chosen);
         let caller = Caller::new(&self.identity, self.database(), self.id.to_string());
-        let mut activity = self.activity.lock();
-        *activity = (activity.0 + 1, caller.start_micros);
-        drop(activity);
         self.engine.query_from(sql, (&self.identity, caller), options, place)
     }
 }

@@ -18,7 +18,6 @@ use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use crate::access::{grants, statements};
-use crate::compute_stats::upkeep::Aftermath;
 use crate::estimate::{self, Estimate, Usage};
 use crate::memory::QueryPool;
 use crate::monitor::system_tables;
@@ -214,12 +213,7 @@ async fn run_parsed(
         other => {
             // A definition may change the catalog and then the files, and must not stop between.
             query.begin_commit()?;
-            let aftermath = Aftermath::of(cx, &other)?;
-            let rows = definition::run(cx, other).await?;
-            if let Some(aftermath) = aftermath {
-                aftermath.settle(cx).await;
-            }
-            rows
+            definition::run(cx, other).await?
         }
     };
     if let Some(rows) = rows {
@@ -301,7 +295,7 @@ async fn explain(cx: &StatementContext, query: &Query, statement: &Statement) ->
             return Err(Error::analysis("EXPLAIN takes a query, INSERT or CREATE TABLE AS SELECT"));
         }
     };
-    if cx.access.trail.lock().reads_hidden_tables {
+    if !cx.access.trail.lock().hidden_tables.is_empty() {
         let user = cx.access.user();
         return Err(Error::Authorization(format!(
             "User '{user}' does not have privileges to EXPLAIN this statement: that takes SELECT on the tables of its views"

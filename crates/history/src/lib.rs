@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use self::lessons::Lessons;
 pub use self::lessons::{Expected, Signature};
 pub use self::record::{Finding, OperatorRecord, Outcome, QueryRecord};
-pub use self::rows::{AuditRow, Cell, Row, StatementRow, list_of};
+pub use self::rows::{AuditRow, Cell, Row, StatementRow, excerpt, list_of};
 pub use self::search::{Cursor, Filter, Page};
 use self::sql::Sql;
 use self::store::Writer;

@@ -5,7 +5,9 @@ use sqlx::Row as _;
 use sqlx::any::AnyRow;
 
 /// So much of a statement or an error is in a row, and is searched.
-const MAX_TEXT_BYTES: usize = 4 << 10;
+const MAX_PROSE_BYTES: usize = 4 << 10;
+/// For the rest, such as a list of tables.
+const MAX_TEXT_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cell {
@@ -24,6 +26,12 @@ impl From<String> for Cell {
         let kept = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
         Self::Text(storable(kept))
     }
+}
+
+/// As much of a statement or an error as a row has.
+pub fn excerpt(text: &str) -> String {
+    let kept = &text[..text.floor_char_boundary(MAX_PROSE_BYTES)];
+    if kept.len() < text.len() { format!("{kept}…") } else { kept.to_owned() }
 }
 
 /// PostgreSQL's text cannot hold a NUL.

@@ -10,6 +10,8 @@ const MIN_PAUSE: Duration = Duration::from_secs(15);
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
 /// After each piece of work, its table rests for so many times as long.
 const REST_FACTOR: u32 = 10;
+/// After a computation, that is, so that row counts follow a load within a minute.
+const MAX_REST: Duration = Duration::from_secs(15);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
@@ -57,8 +59,8 @@ impl Watch {
             self.outdated.take().filter(|_| !has_succeeded).map(|(_, digest)| (now, digest));
     }
 
-    pub fn rest(&mut self, now: Instant, worked: Duration) {
-        self.rests_until = Some(now + worked * REST_FACTOR);
+    pub fn rest(&mut self, now: Instant, listed: Duration, computed: Duration) {
+        self.rests_until = Some(now + listed * REST_FACTOR + MAX_REST.min(computed * REST_FACTOR));
     }
 }
 
@@ -103,7 +105,10 @@ mod tests {
         assert!(
             !watch.is_due(start + hour / 11, 7, hour) && watch.is_due(start + hour / 10, 7, hour)
         );
-        watch.rest(start, TICK);
-        assert!(!watch.is_due(start + TICK * 9, 8, Duration::ZERO));
+        watch.rest(start, TICK, hour);
+        assert_eq!(
+            [12, 13].map(|ticks| watch.is_due(start + TICK * ticks, 8, Duration::ZERO)),
+            [false, true]
+        );
     }
 }

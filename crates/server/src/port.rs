@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::Request;
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderValue, Request};
+use futures::TryFutureExt;
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
@@ -31,6 +33,10 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 pub(crate) type Socket = Box<dyn Stream>;
 pub(crate) type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
+
+/// Marks the response to a client that has logged in. Any other ends its connection.
+#[derive(Clone)]
+pub(crate) struct KeepOpen;
 
 pub(crate) struct Port {
     /// `None` if the port is not served.
@@ -99,7 +105,14 @@ impl Port {
                     has_spoken.store(true, Relaxed);
                     request.extensions_mut().insert(address);
                     request.extensions_mut().insert(Arc::clone(&own));
-                    routes.call(request)
+                    routes.call(request).map_ok(|mut response| {
+                        if response.extensions().get::<KeepOpen>().is_none() {
+                            response
+                                .headers_mut()
+                                .insert(CONNECTION, HeaderValue::from_static("close"));
+                        }
+                        response
+                    })
                 });
                 let served = hyper::server::conn::http1::Builder::new()
                     .serve_connection(TokioIo::new(socket), answer);

@@ -22,7 +22,7 @@ pub use display::type_sql;
 pub use error::{Error, nearest};
 pub use keywords::quote_name;
 use parser::Parser;
-pub use rewording::{mentions_encryption, shape_of, split_at_parameters, without_secrets};
+pub use rewording::{Parameter, parameters_in, shape_of, without_secrets};
 pub use script::{ends_statement, split_statements};
 pub use statement::Statement;
 pub use strings::quote_string;

@@ -17,42 +17,27 @@ pub(crate) fn encode_partition_statistics(statistics: &PartitionStatistics) -> S
 }
 
 pub(crate) fn encode_findings(findings: &Findings) -> String {
-    let Findings {
-        created_unix_seconds,
-        digest,
-        computed_micros,
-        whole,
-        partition_rows,
-        changed_bytes,
-    } = findings.clone();
-    let whole = whole.into();
     encode(&StoredFindings {
-        created_unix_seconds,
-        digest,
-        computed_micros,
-        whole,
-        partition_rows,
-        changed_bytes,
+        created_unix_seconds: findings.created_unix_seconds,
+        format_digest: findings.format_digest,
+        digest: findings.digest,
+        computed_micros: findings.computed_micros,
+        whole: findings.whole.clone().into(),
+        partition_rows: findings.partition_rows.clone(),
+        changed_bytes: findings.changed_bytes,
     })
 }
 
 pub(crate) fn decode_findings(table: &TableName, json: &str) -> Result<Findings> {
-    let StoredFindings {
-        created_unix_seconds,
-        digest,
-        computed_micros,
-        whole,
-        partition_rows,
-        changed_bytes,
-    } = decode(json, || format!("the statistics of {table}"))?;
-    let whole = whole.into();
+    let stored: StoredFindings = decode(json, || format!("the statistics of {table}"))?;
     Ok(Findings {
-        created_unix_seconds,
-        digest,
-        computed_micros,
-        whole,
-        partition_rows,
-        changed_bytes,
+        created_unix_seconds: stored.created_unix_seconds,
+        format_digest: stored.format_digest,
+        digest: stored.digest,
+        computed_micros: stored.computed_micros,
+        whole: stored.whole.into(),
+        partition_rows: stored.partition_rows,
+        changed_bytes: stored.changed_bytes,
     })
 }
 
@@ -129,6 +114,7 @@ impl From<StoredPartitionStatistics> for PartitionStatistics {
 #[derive(Serialize, Deserialize)]
 struct StoredFindings {
     created_unix_seconds: i64,
+    format_digest: i64,
     digest: i64,
     computed_micros: i64,
     whole: StoredPartitionStatistics,

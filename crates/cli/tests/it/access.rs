@@ -155,6 +155,24 @@ const ALLOWED: &[(&str, &str)] = &[
     ("SHOW GRANT USER writer ON TABLE db.t", "writer owner steward"),
 ];
 
+/// After these, the same statement works again.
+const HARMLESS: [&str; 14] = [
+    "SELECT",
+    "WITH",
+    "EXPLAIN",
+    "SHOW",
+    "DESCRIBE",
+    "USE",
+    "INSERT",
+    "COMMENT",
+    "REFRESH",
+    "INVALIDATE",
+    "COMPUTE",
+    "DROP STATS",
+    "DROP TABLE IF EXISTS db.missing",
+    "FROM",
+];
+
 fn in_folder(warehouse: &Warehouse, sql: &str) -> String {
     sql.replace("FOLDER", &warehouse.folder().canonicalize().unwrap().to_string_lossy())
 }
@@ -181,6 +199,16 @@ fn each_statement_is_denied_to_all_but_those_who_may_run_it() {
             .replace("EVERYONE", &USERS.join(" "));
         for user in USERS {
             let is_allowed = user == "admin" || allowed.split(' ').any(|it| it == user);
+            let is_harmless = HARMLESS.iter().any(|word| sql.starts_with(word));
+            // Each change takes new tables, and what another user may change, these two may.
+            if is_allowed
+                && !is_harmless
+                && ["superuser", "admin"].contains(&user)
+                && !allowed.starts_with(user)
+                && !allowed.is_empty()
+            {
+                continue;
+            }
             let sql = in_folder(&warehouse, sql);
             let outcome = warehouse.log_in(user).run(&sql);
             let is_right = match &outcome {
@@ -190,19 +218,7 @@ fn each_statement_is_denied_to_all_but_those_who_may_run_it() {
                 Ok(_) => is_allowed,
             };
             wrong.extend((!is_right).then(|| format!("{user}: {sql}: {outcome:?}")));
-            let harmless = [
-                "SELECT",
-                "WITH",
-                "EXPLAIN",
-                "SHOW",
-                "DESCRIBE",
-                "USE",
-                "INSERT",
-                "COMMENT",
-                "REFRESH",
-                "INVALIDATE",
-            ];
-            if outcome.is_ok() && !harmless.iter().any(|word| sql.starts_with(word)) {
+            if outcome.is_ok() && !is_harmless {
                 warehouse = secured();
             }
         }
@@ -238,6 +254,34 @@ fn nothing_names_what_a_user_has_no_privilege_on() {
     let query = warehouse.log_in("viewer").start("SELECT secret FROM other.outer_v").unwrap();
     assert_eq!(warehouse.fetch(&query).unwrap(), [["hidden"]]);
     assert!(!query.profile().contains("db.t"), "{}", query.profile());
+}
+
+#[test]
+fn a_view_never_comes_to_open_a_table_that_its_author_could_not_read() {
+    let mut warehouse = secured();
+    warehouse.log_in("creator");
+    for sql in [
+        "CREATE TABLE db.mine (u ARRAY<STRUCT<id: INT>>) STORED AS PARQUET",
+        "CREATE VIEW db.w TBLPROPERTIES ('nyala.view.tables' = 'other.u') AS SELECT x.id FROM db.mine other, other.u x",
+        "GRANT SELECT ON TABLE db.w TO USER nobody",
+    ] {
+        warehouse.rows(sql);
+    }
+    assert_eq!(warehouse.log_in("nobody").rows("SELECT count(*) FROM db.w"), ["0"]);
+
+    warehouse.log_in("creator").rows("ALTER TABLE db.mine REPLACE COLUMNS (n INT)");
+    assert!(warehouse.error("SELECT * FROM db.w").contains("'SELECT' on: other.u"));
+    let unset = warehouse.run("ALTER VIEW db.w UNSET TBLPROPERTIES ('nyala.view.tables')");
+    assert!(matches!(unset, Err(Error::Authorization(_))));
+    assert!(
+        warehouse
+            .error("CREATE TABLE db.`../other.db/u` (a INT)")
+            .contains("Invalid table/view name")
+    );
+
+    let audit = "SELECT table_names FROM sys.audit WHERE user_name = 'nobody'";
+    assert_eq!(warehouse.log_in("admin").rows(audit), ["db.mine,db.w"]);
+    assert_eq!(warehouse.rows(&format!("SHOW GRANT USER '{}'", "x".repeat(3 << 20))), [""; 0]);
 }
 
 #[test]

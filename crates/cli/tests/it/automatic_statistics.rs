@@ -4,7 +4,7 @@ use std::fs;
 
 use nyala_engine::{AutoStats, StatisticsUpkeep};
 
-use crate::admission::{start_endless, with_pools};
+use crate::admission::{RUNNING, start_endless, start_until, with_pools};
 use crate::lifecycle::{numbers, with_digits};
 use crate::warehouse::Warehouse;
 
@@ -133,22 +133,49 @@ fn a_flag_sends_them_to_the_metastore_and_another_turns_them_off() {
 }
 
 #[test]
-fn they_give_way_to_a_query_that_has_to_queue() {
-    let limit = "llama.am.throttling.maximum.placed.reservations";
-    let (warehouse, _files) =
-        with_pools(&[(limit, "1"), (&format!("{limit}.root.statistics"), "1")]);
-    warehouse.rows(&format!("CREATE TABLE t AS SELECT n FROM {}", numbers(3)));
-    let endless = start_endless(&warehouse);
-    let waiting = crate::admission::start_until(&warehouse, "SELECT max(n) FROM t", "Queued");
+fn a_statement_about_a_part_leaves_the_rest() {
+    let warehouse = with_digits(Warehouse::new());
+    let rows = || column(&warehouse, "SHOW TABLE STATS t", 1);
+    warehouse.rows(
+        "CREATE TABLE t PARTITIONED BY (p) AS SELECT d % 3 AS a, d AS b, d % 2 AS p FROM digits",
+    );
+    warehouse.rows("SELECT * FROM t");
+    look_after(&warehouse);
+    warehouse.rows("INSERT INTO t PARTITION (p = 9) VALUES (7, 0)");
+    warehouse.rows("COMPUTE INCREMENTAL STATS t PARTITION (p = 9)");
+    assert_eq!((&*rows(), &*distinct_counts(&warehouse)), ("5 5 1 11", "3 10 3"));
+    assert_eq!(look_after(&warehouse), ["t"]);
+    assert_eq!(last_read_bytes(&warehouse), "4");
+
+    warehouse.rows("COMPUTE STATS t (a)");
+    warehouse.rows("ALTER TABLE t SET COLUMN STATS a ('numDVs' = '70')");
+    warehouse.rows("ALTER TABLE t PARTITION (p = 0) SET TBLPROPERTIES ('numRows' = '50')");
+    warehouse.rows("ALTER TABLE t SET TBLPROPERTIES ('comment' = 'the same rows')");
+    warehouse.rows("ALTER TABLE t RENAME TO u");
+    assert_eq!(look_after(&warehouse), [""; 0]);
+    warehouse.rows("ALTER TABLE u RENAME TO t");
+    assert_eq!((&*rows(), &*distinct_counts(&warehouse)), ("50 5 1 56", "70 10 3"));
+
+    warehouse.rows("COMPUTE STATS t");
+    warehouse.rows("ALTER TABLE t SET TBLPROPERTIES ('skip.header.line.count' = '1')");
+    assert_eq!(look_after(&warehouse), ["t"]);
+    assert_eq!(rows(), "4 4 0 8");
+}
+
+#[test]
+fn they_give_way_to_a_query_that_waits_for_memory_but_not_for_a_slot() {
+    let (warehouse, _files) = with_pools(&[(RUNNING, "1")]);
+    warehouse.rows("CREATE TABLE t AS SELECT d FROM digits");
     let upkeep = StatisticsUpkeep::of(&warehouse.engine).unwrap();
     let name = nyala_catalog::TableName { database: "default".into(), table: "t".into() };
-    let refresh = || {
-        warehouse
-            .runtime
-            .block_on(async { upkeep.refresh(upkeep.survey(&name).await?.unwrap()).await })
-    };
-    assert_eq!(refresh(), Ok(false));
-    endless.cancel();
-    warehouse.fetch(&waiting).unwrap();
-    assert_eq!(refresh(), Ok(true));
+    warehouse.rows("SET mem_limit=10m");
+    for (pool, goes_on) in [("tight", false), ("open", true)] {
+        warehouse.rows(&format!("SET request_pool={pool}"));
+        let endless = start_endless(&warehouse);
+        let waiting = start_until(&warehouse, "SELECT max(d) FROM digits", "Queued");
+        let refresh = async { upkeep.refresh(upkeep.survey(&name).await?.unwrap()).await };
+        assert_eq!(warehouse.runtime.block_on(refresh), Ok(goes_on));
+        endless.cancel();
+        warehouse.fetch(&waiting).unwrap();
+    }
 }

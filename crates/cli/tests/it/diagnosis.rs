@@ -103,6 +103,7 @@ fn small_files() {
     std::fs::create_dir_all(&folder).unwrap();
     (0..120).for_each(|n| std::fs::write(folder.join(format!("part{n}")), "1\n").unwrap());
     assert_finds(&warehouse, "SELECT sum(n) FROM crumbs", "small_files: Merge them");
+    assert_healthy(&warehouse, "SELECT n FROM crumbs LIMIT 1");
     warehouse.rows("INSERT OVERWRITE crumbs SELECT * FROM crumbs");
     assert_healthy(&warehouse, "SELECT sum(n) FROM crumbs");
 

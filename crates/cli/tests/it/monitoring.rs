@@ -94,7 +94,12 @@ fn a_key_reaches_neither_the_history_nor_the_audit() {
         format!("SELECT {encrypt} + 1 FROM digits"),
         format!("SELECT aes_decrypt('a', k, 'AES_128_ECB') FROM (SELECT '{KEY}' k) t"),
         format!("CREATE TABLE t (a INT) TBLPROPERTIES ('dbcp.password' = '{KEY}')"),
-        format!("CREATE TABLE u (a INT) LOCATION 's3a://id:{KEY}@bucket/u'"),
+        format!("CREATE TABLE u (a INT) LOCATION 's3a://id:{KEY}/x@bucket/u/..' STORED"),
+        format!("CREATE DATABASE d LOCATION 'hdfs://id:{KEY}@name/d'"),
+        format!(
+            "SELECT 1 /* {} */ FROM (SELECT d, 'x' pwd FROM digits) t WHERE concat(pwd, CAST(d AS STRING)) = '{KEY}'",
+            " ".repeat(70_000)
+        ),
     ] {
         if let Ok(query) = warehouse.start(&sql) {
             warehouse.fetch(&query).ok();
@@ -110,5 +115,5 @@ fn a_key_reaches_neither_the_history_nor_the_audit() {
         .map(|ending| fs::read(warehouse.folder().join(format!("data/state.history.{ending}"))));
     let stored =
         String::from_iter(files.iter().flatten().map(|bytes| String::from_utf8_lossy(bytes)));
-    assert!(stored.contains("'dbcp.password' = '***'") && !stored.contains(KEY));
+    assert!(stored.contains("TBLPROPERTIES ('***' = '***')") && !stored.contains(KEY));
 }

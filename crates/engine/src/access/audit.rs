@@ -1,7 +1,8 @@
 //! Writes down who did what, and who was refused.
 
 use itertools::Itertools;
-use nyala_history::{AuditRow, list_of, now_micros};
+use nyala_access::Object;
+use nyala_history::{AuditRow, excerpt, list_of, now_micros};
 
 use super::{Access, Identity};
 use crate::{Engine, Error, Query, QueryId, Result};
@@ -29,14 +30,19 @@ impl Engine {
         if std::mem::replace(&mut trail.is_audited, true) && outcome != "denied" {
             return;
         }
-        let mut needs = trail.needs.iter().map(|(object, need)| format!("{need} on {object}"));
+        let mut needs = trail.needs.iter().map(|(object, need)| match object {
+            Object::Uri(uri) if trail.has_secrets && uri.contains('@') => {
+                format!("{need} on a URI")
+            }
+            _ => format!("{need} on {object}"),
+        });
         self.history.audit(&AuditRow {
             outcome: outcome.to_owned(),
-            reason,
+            reason: excerpt(&reason),
             privileges: needs.join(", "),
-            table_names: list_of(trail.tables.iter().map(ToString::to_string)),
+            table_names: list_of(trail.tables.union(&trail.hidden_tables).map(ToString::to_string)),
             query_id: query.id().to_string(),
-            statement: origin.sql.clone(),
+            statement: excerpt(&origin.sql),
             ..self.audit_row(&origin.identity, trail.kind)
         });
     }

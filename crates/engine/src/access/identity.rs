@@ -14,6 +14,8 @@ pub struct Identity {
 }
 
 impl Identity {
+    pub const MAX_NAME_BYTES: usize = 256;
+
     /// Of someone in this process.
     pub fn local(user: &str) -> Self {
         Self { user: user.to_owned(), protocol: "local", ..Self::default() }
@@ -41,7 +43,9 @@ impl Administrators {
 
 /// The primary one first. It may wait for a directory.
 pub fn groups_in_operating_system(user: &str) -> Vec<String> {
-    let Some(account) = uzers::get_user_by_name(user) else { return Vec::new() };
+    // Some of the system's libraries copy the name to the stack.
+    let account = (user.len() <= Identity::MAX_NAME_BYTES).then(|| uzers::get_user_by_name(user));
+    let Some(account) = account.flatten() else { return Vec::new() };
     let mut groups = account.groups().unwrap_or_default();
     groups.sort_by_key(|group| group.gid() != account.primary_group_id());
     groups.iter().map(|group| group.name().to_string_lossy().into_owned()).collect()

@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use nyala_access::{Object, Privilege, Rights};
 use nyala_binder::Withheld;
 use nyala_catalog::{DEFAULT_DATABASE, Owner, Table, TableKind, TableName};
@@ -20,6 +21,9 @@ use parking_lot::Mutex;
 pub use self::identity::{Administrators, Identity, groups_in_operating_system};
 use crate::monitor::system_tables;
 use crate::{Engine, Error, Result};
+
+/// The property of a view that lists the only tables which it opens to its readers.
+const LENT_TABLES: &str = "nyala.view.tables";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Need {
@@ -60,8 +64,10 @@ pub(crate) struct Trail {
     pub unmeasured_tables: BTreeSet<String>,
     /// Its text or a view's has a password or a key, which its plan and errors may quote.
     pub has_secrets: bool,
-    /// It reads a view whose tables the user may not read, so its plan is not for them.
-    pub reads_hidden_tables: bool,
+    /// Those within views that the user may not read. With any, the plan is not for them.
+    pub hidden_tables: BTreeSet<TableName>,
+    /// Those that it names itself, and of which the user may read all columns.
+    pub readable_tables: BTreeSet<TableName>,
     pub is_audited: bool,
 }
 
@@ -164,24 +170,30 @@ impl Access {
         format!("User '{}' does not have privileges to {action}: {object}", self.identity.user)
     }
 
-    /// For a table or view that a query reads. As in Impala, SELECT on a view is all that it takes.
+    /// For a table or view that a query reads, perhaps within a `view`. As in Impala, SELECT on that
+    /// view is then all that it takes.
     pub(crate) async fn permit(
         &self,
         table: &Table,
-        is_within_view: bool,
+        view: Option<&Table>,
     ) -> Result<Option<Withheld>> {
         let (select, object) = (Privilege::Select.into(), object_of(&table.name));
         if let TableKind::View { sql, .. } = &table.kind {
-            let is_about_encryption = nyala_syntax::mentions_encryption(sql);
-            self.trail.lock().has_secrets |=
-                nyala_syntax::without_secrets(sql, is_about_encryption) != *sql;
+            self.trail.lock().has_secrets |= nyala_syntax::without_secrets(sql).is_some();
         }
         let is_whole = system_tables::is_public(table) || self.allows(select, &object).await?;
-        if is_within_view {
-            let mut trail = self.trail.lock();
-            trail.reads_hidden_tables |= !is_whole;
-            trail.tables.extend(is_whole.then(|| table.name.clone()));
+        let lends = |view: &Table| {
+            let lent = view.properties.get(LENT_TABLES);
+            lent.is_none_or(|names| names.split(',').contains(&table.name.to_string().as_str()))
+        };
+        if view.is_some_and(lends) {
+            let trail = &mut *self.trail.lock();
+            if is_whole { &mut trail.tables } else { &mut trail.hidden_tables }
+                .insert(table.name.clone());
             return Ok(None);
+        }
+        if is_whole {
+            self.trail.lock().readable_tables.insert(table.name.clone());
         }
         self.note(select, &object);
         if is_whole {
@@ -192,6 +204,17 @@ impl Access {
             0 => Ok(None),
             count if count == table.declared_columns().len() => Err(Error::Authorization(refusal)),
             _ => Ok(Some(Withheld { names, refusal: nyala_binder::Error::refusal(refusal) })),
+        }
+    }
+
+    /// For a view whose query this statement has just bound. Its names are resolved anew at each
+    /// reading, and must not come to open a table that its author could not read.
+    pub(crate) fn limit_lending(&self, view: &mut Table) {
+        if self.sees_everyone() {
+            view.properties.remove(LENT_TABLES);
+        } else {
+            view.properties
+                .insert(LENT_TABLES.to_owned(), self.trail.lock().readable_tables.iter().join(","));
         }
     }
 

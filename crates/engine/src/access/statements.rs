@@ -12,8 +12,8 @@ use nyala_syntax::statement::{
     Statement, TableChange, Text, ViewChange,
 };
 
-use super::{Need, object_of};
-use crate::definition::{find_table, table_name, url_of};
+use super::{LENT_TABLES, Need, object_of};
+use crate::definition::{check_name, find_table, table_name, url_of};
 use crate::monitor::system_tables;
 use crate::statement::StatementContext;
 use crate::{Error, Result};
@@ -89,6 +89,17 @@ pub(crate) async fn authorize(cx: &StatementContext, statement: &Statement) -> R
         | Statement::CommentOn { subject: CommentSubject::Database(name), .. } => {
             check.database(Alter, name).await
         }
+        Statement::AlterView { view, change: ViewChange::Properties(change) } => {
+            check.table(Alter, view).await?;
+            let keys = match change {
+                PropertyChange::Set(pairs) => pairs.iter().map(|(key, _)| key).collect(),
+                PropertyChange::Unset { keys, .. } => Vec::from_iter(keys),
+            };
+            match keys.iter().any(|key| key.value.eq_ignore_ascii_case(LENT_TABLES)) {
+                true => cx.access.require(All, Object::SERVER).await,
+                false => Ok(()),
+            }
+        }
         Statement::AlterView { view: table, .. }
         | Statement::DropStats { table, .. }
         | Statement::CommentOn {
@@ -137,7 +148,7 @@ impl Check<'_> {
         let name = table_name(self.0, path)?;
         self.0.access.trail.lock().tables.insert(name.clone());
         self.0.access.require(Create, Object::named(&[&name.database])).await?;
-        Ok(name)
+        check_name(&path[path.len() - 1], "table/view").map(|()| name)
     }
 
     /// Files that lie in a new table's usual folder would become its rows, whoever left them there.
@@ -251,7 +262,10 @@ impl Check<'_> {
             | Show::Ranges(table)
             | Show::TableStats(table)
             | Show::ColumnStats(table)
-            | Show::Create { table, .. } => self.table(Need::Metadata, table).await,
+            | Show::Create { table, .. } => match find_table(self.0, table).await? {
+                Some(found) if system_tables::is_public(&found) => Ok(()),
+                _ => self.table(Need::Metadata, table).await,
+            },
         }
     }
 

@@ -13,7 +13,7 @@ use nyala_history::now_micros;
 use nyala_syntax::ast::TableSample;
 
 use super::measure::{Distinct, Measurer};
-use super::upkeep::{AutoStats, Outdated};
+use super::upkeep::{AutoStats, Outdated, format_digest};
 use super::{estimate, incremental, measure_sample, total_bytes};
 use crate::estimate::Estimate;
 use crate::statement::StatementContext;
@@ -41,7 +41,9 @@ pub(super) async fn run(
 
     let mut stored = cx.engine.upkeep.store.partitions(&table.name).await?;
     let names = Vec::from_iter(table.partitions.iter().map(|it| table.partition_name(&it.values)));
-    let is_same_table = standing.findings.is_some();
+    let format_digest = format_digest(table);
+    let is_same_table =
+        standing.findings.as_ref().is_some_and(|it| it.format_digest == format_digest);
     let mut known =
         Vec::from_iter(names.iter().map(|name| stored.remove(name).filter(|_| is_same_table)));
     let (files, sizes) = (summary_of(&snapshot), incremental::summarize_files(&snapshot));
@@ -55,9 +57,11 @@ pub(super) async fn run(
     let is_large = outdated_bytes > cx.options.compute_stats_min_sample_size;
     let counter = Measurer { columns: if is_large { &[] } else { &columns }, ..measurer };
 
-    let before = standing.findings.as_deref().cloned().unwrap_or_default();
+    let before =
+        standing.findings.as_deref().filter(|_| is_same_table).cloned().unwrap_or_default();
     let mut findings = Findings {
         created_unix_seconds: table.created_unix_seconds,
+        format_digest,
         digest,
         computed_micros: now_micros(),
         changed_bytes: if is_large {
@@ -138,8 +142,11 @@ async fn save(
     (changed, removed): (&StatisticsByPartition, &[String]),
 ) -> Result<Option<i64>> {
     let engine = &cx.engine;
-    let saved =
-        engine.upkeep.store.save((&table.name, version), findings, changed, removed).await?;
+    let saved = engine
+        .upkeep
+        .store
+        .save((&table.name, version), (findings, None), changed, removed)
+        .await?;
     if saved.is_some() && engine.upkeep.mode == AutoStats::Shared && !engine.is_read_only {
         let share = |current: &mut Table| {
             if current.columns == table.columns {

@@ -1,6 +1,7 @@
 //! COMPUTE STATS, as generated queries over the table.
 
 mod automatic;
+pub(crate) mod by_hand;
 mod distribution;
 mod incremental;
 mod measure;
@@ -67,6 +68,15 @@ pub(crate) async fn run(
     let admitted = cx.admit(query, estimate(cx, &statistics, &columns), is_small).await?;
 
     let measurer = Measurer { cx, query, admitted: &admitted, table, columns: &columns };
+    let is_picked = |index: &usize| picked.as_ref().is_none_or(|picked| picked.contains(index));
+    let partitions =
+        (0..table.partitions.len()).filter(is_picked).map(|at| &table.partitions[at].values);
+    let part = by_hand::Part {
+        has_row_count: picked.is_none(),
+        columns: columns.iter().filter(|_| picked.is_none()).map(|it| it.name.as_str()).collect(),
+        partitions: partitions.filter(|_| request.sample.is_none()).collect(),
+        holds: false,
+    };
     let findings = if request.incremental && table.partition_key_count > 0 {
         incremental::measure(&measurer, &snapshot, picked).await?
     } else if let Some(sample) = request.sample {
@@ -83,7 +93,11 @@ pub(crate) async fn run(
         }
         None => "No partitions selected for incremental stats update.".to_owned(),
     };
-    cx.engine.upkeep.hold(&snapshot).await?;
+    if request.columns.is_some() || request.partition.is_some() {
+        by_hand::amend(cx, &table.name, part).await;
+    } else {
+        by_hand::hold_for(cx, &snapshot).await;
+    }
     query.send(Rows::summary(summary).batch).await;
     Ok(())
 }

@@ -7,17 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use nyala_catalog::{AutomaticStatistics, Column, Findings, Standing, Table, TableKind, TableName};
+use itertools::Itertools;
+use nyala_catalog::{
+    AutomaticStatistics, Column, Findings, Layout, Standing, Table, TableKind, TableName,
+};
 use nyala_history::now_micros;
 use nyala_physical::signature_of;
 use nyala_state::{Lock, StateStore};
 use nyala_storage::Snapshot;
-use nyala_syntax::statement::{ColumnChange, PropertyChange, Setting, Statement, TableChange};
 use parking_lot::Mutex;
 
 use super::{automatic, total_bytes};
-use crate::definition::{quoted_name, table_name};
-use crate::session::CloseOnDrop;
+use crate::definition::quoted_name;
+use crate::session::{CloseOnDrop, SERVER_USER};
 use crate::statement::StatementContext;
 use crate::{Access, Engine, Result};
 
@@ -66,75 +68,36 @@ impl Upkeep {
         }
         table
     }
-
-    /// Leaves the table with the statistics that its user has given it, until these files change.
-    pub async fn hold(&self, snapshot: &Snapshot) -> Result<()> {
-        Ok(self.store.forget(&snapshot.table.name, Some(digest(snapshot))).await?)
-    }
 }
 
-/// What a definition means for the automatic statistics of a table.
-pub(crate) struct Aftermath {
-    table: TableName,
-    is_by_hand: bool,
-}
-
-impl Aftermath {
-    pub fn of(cx: &StatementContext, statement: &Statement) -> Result<Option<Self>> {
-        let (path, is_by_hand) = match statement {
-            Statement::DropStats { table, .. } => (table, true),
-            Statement::DropTable { table, .. } | Statement::Truncate { table, .. } => {
-                (table, false)
-            }
-            Statement::AlterTable { table, change } => match change {
-                TableChange::SetColumnStats { .. } => (table, true),
-                TableChange::Set {
-                    setting: Setting::Properties(PropertyChange::Set(pairs)),
-                    ..
-                } => (table, pairs.iter().any(|(key, _)| key.value == "numRows")),
-                TableChange::Columns(ColumnChange::Add { .. } | ColumnChange::Comment { .. }) => {
-                    return Ok(None);
-                }
-                // The same files may now hold other rows.
-                TableChange::Set { .. } | TableChange::Columns(_) | TableChange::Rename(_) => {
-                    (table, false)
-                }
-                _ => return Ok(None),
-            },
-            _ => return Ok(None),
-        };
-        Ok(Some(Self { table: table_name(cx, path)?, is_by_hand }))
-    }
-
-    /// The statement is done, so a failure here is only a warning.
-    pub async fn settle(self, cx: &StatementContext) {
-        let Engine { upkeep, .. } = &*cx.engine;
-        let settled = async {
-            match self.is_by_hand {
-                true => upkeep.hold(&*all_files(&cx.engine, &self.table).await?).await,
-                false => Ok(upkeep.store.forget(&self.table, None).await?),
-            }
-        };
-        if let Err(error) = settled.await {
-            cx.query.functions.warn(format!(
-                "The automatic statistics of {} may be out of date: {error}",
-                self.table
-            ));
-        }
-    }
-}
-
-async fn all_files(engine: &Engine, name: &TableName) -> Result<Arc<Snapshot>> {
+pub(super) async fn all_files(engine: &Engine, name: &TableName) -> Result<Arc<Snapshot>> {
     Ok(engine.storage.snapshot(name, &|table| (0..table.partitions.len()).collect()).await?)
 }
 
-/// Changes when a file or a partition comes, goes or is replaced.
-fn digest(snapshot: &Snapshot) -> i64 {
-    let mut files = Vec::from_iter(
-        snapshot.files.iter().map(|file| (&file.url, file.bytes, file.modified_micros)),
+/// Of all that decides which rows the table's files hold.
+pub(super) fn format_digest(table: &Table) -> i64 {
+    let is_for_reading = |key: &&String| {
+        ["skip.", "serialization.", "avro.", "parquet."].iter().any(|it| key.starts_with(it))
+    };
+    let properties = Vec::from_iter(table.properties.iter().filter(|(key, _)| is_for_reading(key)));
+    let odd = table.partitions.iter().filter(|it| it.layout.format != table.layout.format);
+    let formats = BTreeSet::from_iter(
+        odd.map(|it| (table.partition_name(&it.values), it.layout.format.name())),
     );
-    files.sort_unstable();
-    signature_of((files, snapshot.table.partitions.len() as u64)).cast_signed()
+    let Layout { format, serde_properties, .. } = &table.layout;
+    signature_of((table.created_unix_seconds, format.name(), serde_properties, properties, formats))
+        .cast_signed()
+}
+
+/// Also changes when a file or a partition comes, goes or is replaced, but not with the table's name.
+pub(super) fn digest(snapshot: &Snapshot) -> i64 {
+    let files = snapshot
+        .files
+        .iter()
+        .map(|file| (file.url.rsplit('/').next(), file.bytes, file.modified_micros));
+    let files = Vec::from_iter(files.sorted_unstable());
+    signature_of((format_digest(&snapshot.table), files, snapshot.table.partitions.len() as u64))
+        .cast_signed()
 }
 
 /// A table whose statistics are out of date.
@@ -186,7 +149,12 @@ impl StatisticsUpkeep {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.0.statements.is_empty()
+        self.0
+            .registry
+            .lock()
+            .unrecorded()
+            .iter()
+            .all(|query| query.origin.identity.user == SERVER_USER)
     }
 
     /// Lists the table's files. `None` if there is nothing to do.
@@ -226,7 +194,7 @@ impl StatisticsUpkeep {
         Ok((!is_current).then_some(Outdated { snapshot, standing, columns, digest }))
     }
 
-    /// False if it gave way to a query that had to queue. Dropping the future stops it.
+    /// False if it gave way to a query that waits for memory. Dropping the future stops it.
     pub async fn refresh(&self, outdated: Outdated) -> Result<bool> {
         if self.has_a_queue().await {
             return Ok(false);
@@ -254,9 +222,12 @@ impl StatisticsUpkeep {
         query.ready().await.map(|()| true)
     }
 
+    /// Those that wait for a slot in their own pool would gain nothing.
     async fn has_a_queue(&self) -> bool {
-        let pools = self.0.resource_pools_of_cluster().await;
-        pools.iter().any(|pool| pool.name != automatic::POOL && !pool.queued.is_empty())
+        self.0.resource_pools_of_cluster().await.iter().any(|pool| {
+            let has_a_slot = pool.max_running.is_none_or(|most| (pool.running.len() as u64) < most);
+            pool.name != automatic::POOL && !pool.queued.is_empty() && has_a_slot
+        })
     }
 }
 

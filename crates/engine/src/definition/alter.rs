@@ -14,6 +14,7 @@ use nyala_syntax::statement::{
 use super::create::check_name;
 use super::lookup::{self, error_at, is_view};
 use super::{column_statistics, columns, layout, partitions, properties, ranges, sort_order, view};
+use crate::compute_stats::by_hand;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 use crate::{Error, Result};
@@ -53,6 +54,9 @@ pub(super) async fn table(
         }
         TableChange::SetColumnStats { column, values } => {
             apply(cx, &table, |table| column_statistics::set(table, &column, &values)).await?;
+            let part =
+                by_hand::Part { columns: vec![&column.name], holds: true, ..Default::default() };
+            by_hand::amend(cx, &table.name, part).await;
             Ok(Rows::summary("Updated 0 partition(s) and 1 column(s)."))
         }
         TableChange::Set { partitions: None, setting } => {
@@ -194,6 +198,7 @@ async fn rename(cx: &StatementContext, table: &Table, new: &[Ident]) -> Result<R
     let database = lookup::existing_database(cx, &database).await?.name;
     let new = TableName { database, table: name.name };
     cx.engine.storage.rename_table(&table.name, &new).await?;
+    by_hand::rename(cx, &table.name, &new).await;
     Ok(Rows::summary("Renaming was successful."))
 }
 
@@ -236,9 +241,7 @@ async fn set_properties(
     }
     // A row count that is given is that of the files as they are now.
     let mut counted_bytes = None;
-    if let PropertyChange::Set(pairs) = change
-        && pairs.iter().any(|(key, _)| key.value == properties::ROW_COUNT)
-    {
+    if sets_row_count(change) {
         let snapshot = lookup::all_files(cx, table).await?;
         counted_bytes = Some(snapshot.files.iter().map(|file| file.bytes).sum());
     }
@@ -246,7 +249,16 @@ async fn set_properties(
         table.statistics.file_bytes = counted_bytes.unwrap_or(table.statistics.file_bytes);
         properties::change(table, change)
     };
-    update(cx, table, change).await
+    let summary = update(cx, table, change).await?;
+    if counted_bytes.is_some() {
+        let part = by_hand::Part { has_row_count: true, holds: true, ..Default::default() };
+        by_hand::amend(cx, &table.name, part).await;
+    }
+    Ok(summary)
+}
+
+fn sets_row_count(change: &PropertyChange) -> bool {
+    matches!(change, PropertyChange::Set(pairs) if pairs.iter().any(|(key, _)| key.value == properties::ROW_COUNT))
 }
 
 /// Applies a setting that says how files are read. Any other is left to the caller.
@@ -327,6 +339,10 @@ async fn set_of_partitions(
         partitions.try_fold(0, |count, partition| change(partition).map(|()| count + 1))
     };
     let count: usize = apply(cx, table, change_all).await?;
+    if matches!(setting, Setting::Properties(change) if sets_row_count(change)) {
+        let part = by_hand::Part { partitions: Vec::from_iter(picked), ..Default::default() };
+        by_hand::amend(cx, &table.name, part).await;
+    }
     Ok(Rows::summary(match (url, count) {
         (Some(_), 0) => {
             cx.query.functions.warn("No partition matches, so no location was changed.");

@@ -239,7 +239,7 @@ fn columns_of_query(
 }
 
 /// These names become folders.
-pub(super) fn check_name(Ident { name, at }: &Ident, what: &str) -> Result<()> {
+pub(crate) fn check_name(Ident { name, at }: &Ident, what: &str) -> Result<()> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if is_plain && name.len() <= MAX_NAME_LENGTH {
         return Ok(());

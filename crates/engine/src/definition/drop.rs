@@ -6,6 +6,7 @@ use nyala_syntax::ast::Ident;
 
 use super::lookup::{self, error_at};
 use crate::Result;
+use crate::compute_stats::by_hand;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 
@@ -30,7 +31,9 @@ pub(super) async fn database(
     }
     if cascade {
         for table in catalog.table_names(&database.name).await? {
-            storage.drop_table(&TableName { database: database.name.clone(), table }).await?;
+            let name = TableName { database: database.name.clone(), table };
+            storage.drop_table(&name).await?;
+            by_hand::forget(cx, &name).await;
         }
     }
     catalog.drop_database(&database.name).await?;
@@ -77,6 +80,7 @@ async fn table_or_view(
         Err(error_at(path[0].at, format!("Cannot drop the system table {}", table.name)))
     } else if lookup::is_view(&table) == is_view {
         cx.engine.storage.drop_table_to(&table.name, disposal.unwrap_or(Disposal::Purge)).await?;
+        by_hand::forget(cx, &table.name).await;
         Ok(Rows::summary(format!("{kind} has been dropped.")))
     } else if if_exists {
         Ok(Rows::summary(format!("Drop {} is not allowed on a {other}.", kind.to_lowercase())))
@@ -102,5 +106,6 @@ pub(super) async fn truncate(
         return Err(error_at(path[0].at, message));
     }
     cx.engine.storage.truncate(&table.name).await?;
+    by_hand::forget(cx, &table.name).await;
     Ok(Rows::summary("Table has been truncated."))
 }

@@ -29,7 +29,7 @@ use crate::rows::Rows;
 use crate::statement::StatementContext;
 use crate::{Error, Result};
 pub(crate) use column_statistics::{has_varying_width, measurable_column};
-pub(crate) use create::table_for_create_as;
+pub(crate) use create::{check_name, table_for_create_as};
 pub(crate) use layout::url_of;
 pub(crate) use lookup::{
     BUILTINS_DATABASE, all_files, column_index, existing_database, existing_table, find_table,

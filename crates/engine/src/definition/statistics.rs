@@ -11,6 +11,7 @@ use nyala_types::{Field, Type, Value, text};
 use super::show::NO_ERASURE_CODING;
 use super::{alter, lookup, partitions};
 use crate::Result;
+use crate::compute_stats::by_hand;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 use crate::units::format_bytes;
@@ -44,6 +45,9 @@ pub(super) async fn drop(
         Ok(())
     };
     alter::apply(cx, &table, forget).await?;
+    if picked.is_none() {
+        by_hand::hold(cx, &table.name).await;
+    }
     Ok(Rows::summary("Stats have been dropped."))
 }
 

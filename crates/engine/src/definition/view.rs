@@ -24,6 +24,7 @@ pub(super) async fn create(cx: &StatementContext, create: CreateView) -> Result<
     view.comment = create.comment;
     keep_meaning_of_star(cx, &mut view);
     properties::set(&mut view, &create.properties)?;
+    cx.access.limit_lending(&mut view);
     let created = was_created(cx.engine.catalog.create_table(view).await, create.if_not_exists)?;
     Ok(Rows::summary(if created { "View has been created." } else { EXISTS }))
 }
@@ -38,6 +39,7 @@ pub(super) async fn redefine(
     let replace = |view: &mut Table| {
         (view.kind, view.columns) = defined.clone();
         keep_meaning_of_star(cx, view);
+        cx.access.limit_lending(view);
         Ok(Rows::summary("View has been altered."))
     };
     alter::apply(cx, view, replace).await

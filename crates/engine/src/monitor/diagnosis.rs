@@ -26,6 +26,8 @@ pub(super) struct Evidence<'a> {
     /// In pre-order.
     pub operators: &'a [OperatorSummary],
     pub unmeasured_tables: &'a BTreeSet<String>,
+    /// By all scans. A LIMIT leaves most of them unread.
+    pub ranges_read: u64,
     pub elapsed: Duration,
     pub queued: Duration,
     pub queue_reason: Option<&'a str>,
@@ -34,10 +36,12 @@ pub(super) struct Evidence<'a> {
 
 pub(super) fn diagnose(evidence: &Evidence<'_>) -> Vec<Finding> {
     let of_operators = evidence.operators.iter().flat_map(|operator| {
-        let of_scan = operator
-            .scan
-            .iter()
-            .flat_map(|scan| [no_pruning(operator, scan), small_files(operator, scan)]);
+        let of_scan = operator.scan.iter().flat_map(|scan| {
+            [
+                no_pruning(operator, scan),
+                small_files(operator, scan).filter(|_| evidence.ranges_read >= MIN_FILES as u64),
+            ]
+        });
         of_scan.chain([skew(operator)])
     });
     let of_query = [time_in_queue(evidence), spill(evidence), missing_statistics(evidence)];
@@ -93,8 +97,11 @@ fn spill(evidence: &Evidence<'_>) -> Option<Finding> {
 fn missing_statistics(
     Evidence { operators, unmeasured_tables, .. }: &Evidence<'_>,
 ) -> Option<Finding> {
-    let is_underestimated =
-        |it: &OperatorSummary| it.rows() >= MIN_ROWS && it.rows() / MIN_FACTOR >= it.estimated_rows;
+    let is_underestimated = |it: &OperatorSummary| {
+        let goes_by_columns =
+            ["SCAN", "JOIN", "AGGREGATE"].iter().any(|kind| it.label.contains(kind));
+        goes_by_columns && it.rows() >= MIN_ROWS && it.rows() / MIN_FACTOR >= it.estimated_rows
+    };
     // The last in pre-order has no other below it, so the error starts there.
     let (operator, tables) =
         operators.iter().enumerate().rev().filter(|(_, it)| is_underestimated(it)).find_map(

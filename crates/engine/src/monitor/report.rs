@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use itertools::Itertools;
-use nyala_history::{OperatorRecord, Outcome, QueryRecord, StatementRow, list_of};
+use nyala_history::{OperatorRecord, Outcome, QueryRecord, StatementRow, excerpt, list_of};
 
 use super::QueryDetails;
 use super::diagnosis::{Evidence, diagnose};
@@ -51,6 +51,7 @@ fn record_of(profile: &Profile<'_>, operators: &[OperatorSummary]) -> QueryRecor
     let evidence = Evidence {
         operators,
         unmeasured_tables: &unmeasured_tables,
+        ranges_read: record.progress().0,
         elapsed: profile.elapsed,
         queued: record.time_queued(),
         queue_reason: record.admission.get("Latest admission queue reason").map(String::as_str),
@@ -133,8 +134,8 @@ fn row_of(
         } else {
             String::new()
         },
-        error: record.error.clone(),
-        statement: origin.sql.clone(),
+        error: excerpt(&record.error),
+        statement: excerpt(&origin.sql),
     }
 }
 
@@ -152,7 +153,7 @@ fn cause_of(error: &str) -> String {
     let words = unquoted
         .split_whitespace()
         .map(|word| if word.contains(is_particular) { "…" } else { word });
-    class + &words.take(MAX_WORDS).join(" ")
+    excerpt(&(class + &words.take(MAX_WORDS).join(" ")))
 }
 
 #[cfg(test)]

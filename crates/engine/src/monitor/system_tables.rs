@@ -16,11 +16,13 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use nyala_admission::{PoolReport, QueryReport};
 use nyala_catalog::{Column, Layout, SYSTEM_LOCATION, Table, TableKind, TableName};
+use nyala_functions::Context;
 use nyala_history::{AuditRow, Filter, Page, StatementRow};
 use nyala_plan::Scan;
 use nyala_types::{Type, Value};
 
-use super::SessionRow;
+use super::{Activity, SessionRow};
+use crate::statement::StatementContext;
 use crate::{Access, Backend, Result};
 
 pub(crate) const DATABASE: &str = "sys";
@@ -173,6 +175,8 @@ pub(crate) fn is_public(table: &Table) -> bool {
 #[derive(Clone)]
 pub(crate) struct SystemRows {
     access: Access,
+    /// For its warnings.
+    functions: Context,
     table: String,
     /// Each with its index among the table's.
     columns: Vec<(Type, usize)>,
@@ -180,10 +184,11 @@ pub(crate) struct SystemRows {
 }
 
 impl SystemRows {
-    pub fn new(access: &Access, scan: &Scan) -> Self {
+    pub fn new(cx: &StatementContext, scan: &Scan) -> Self {
         let columns = Vec::from_iter(scan.columns.iter().map(|(column, _)| column.clone()));
         Self {
-            access: access.clone(),
+            access: cx.access.clone(),
+            functions: cx.query.functions.clone(),
             table: scan.table.name.table.clone(),
             columns: scan
                 .columns
@@ -204,12 +209,22 @@ impl SystemRows {
         Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), arrays.collect(), &options)?)
     }
 
+    async fn activity(&self) -> Activity {
+        let activity = self.access.activity().await;
+        for address in &activity.silent {
+            self.functions.warn(format!(
+                "The coordinator {address} did not answer, so what it is running is left out"
+            ));
+        }
+        activity
+    }
+
     async fn batches(self) -> BoxStream<'static, Result<RecordBatch>> {
         let access = &self.access;
         let whole = match self.table.as_str() {
             "nodes" => self.batch(NODES, &access.engine.backends()),
             "pools" => self.batch(POOLS, &access.pools().await),
-            "sessions" => self.batch(SESSIONS, &access.activity().await.sessions),
+            "sessions" => self.batch(SESSIONS, &self.activity().await.sessions),
             "audit" => {
                 let history = Arc::clone(&access.engine.history);
                 return self.pages(AUDIT, move |filter| {
@@ -218,7 +233,7 @@ impl SystemRows {
                 });
             }
             _ => {
-                let (access, live) = (access.clone(), Arc::new(access.activity().await.statements));
+                let (access, live) = (access.clone(), Arc::new(self.activity().await.statements));
                 let first = stream::iter([self.batch(QUERIES, &live)]);
                 let past = self.pages(QUERIES, move |filter| {
                     let (access, live) = (access.clone(), Arc::clone(&live));

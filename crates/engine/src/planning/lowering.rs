@@ -148,7 +148,7 @@ pub(crate) fn lower(
     let environment = Environment {
         storage: &cx.engine.storage,
         files: inputs.files,
-        system_rows: &|scan| Arc::new(SystemRows::new(&cx.access, scan)),
+        system_rows: &|scan| Arc::new(SystemRows::new(cx, scan)),
         network,
         functions: &cx.query.functions,
         max_streams: match inputs.team {

@@ -54,6 +54,10 @@ pub(crate) fn plan_create_as(
     Ok((plan(cx, query, Some(&table))?, write_target(cx, table, WriteMode::Create)))
 }
 
+pub(crate) fn result_fields(cx: &StatementContext, query: &ast::Query) -> Result<Vec<Field>> {
+    Ok(bind(cx, Labels::Text, |binder| binder.bind_query(query))?.fields())
+}
+
 /// The columns that a view or table made from this query would have.
 pub(crate) fn query_fields(cx: &StatementContext, query: &ast::Query) -> Result<Vec<Field>> {
     Ok(bind(cx, Labels::Positional, |binder| binder.bind_query(query))?.fields())

@@ -57,9 +57,9 @@ impl Tables for BlockingCatalog {
     fn permit(
         &self,
         table: &Table,
-        is_within_view: bool,
+        view: Option<&Table>,
     ) -> nyala_binder::Result<Option<Withheld>> {
-        self.wait(self.access.permit(table, is_within_view))
+        self.wait(self.access.permit(table, view))
     }
 
     fn permit_absence(&self, name: &TableName) -> nyala_binder::Result<()> {

@@ -15,6 +15,7 @@ use cookie::{Cookie, SameSite};
 use hmac::Mac;
 
 use super::{Gate, Login, Refusal};
+use crate::port::KeepOpen;
 
 /// Impala's name for it, which its clients keep.
 const COOKIE_NAME: &str = "impala.auth";
@@ -24,6 +25,10 @@ type Headers = Vec<(HeaderName, String)>;
 
 fn text(headers: &HeaderMap, name: impl axum::http::header::AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+pub(crate) fn is_browser(headers: &HeaderMap) -> bool {
+    text(headers, "user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"))
 }
 
 /// The scheme in lower case, and what follows it.
@@ -108,10 +113,12 @@ impl Gate {
             return Some("A page of another site may not make this request".to_owned());
         }
         // A site can point its own name at this machine, and is then its origin. It has no password.
-        let is_from_browser = origin.is_some()
-            || text(headers, "user-agent").is_some_and(|it| it.starts_with("Mozilla/"));
-        let is_exposed =
-            !self.security.authenticates() && (self.bind.is_loopback() || is_from_browser);
+        let is_for_programs = ["/admission", "/backends", "/query_profile_plain_text"]
+            .contains(&request.uri().path());
+        let is_exposed = !self.security.authenticates()
+            && (origin.is_some()
+                || is_browser(headers)
+                || self.bind.is_loopback() && !is_for_programs);
         (is_exposed && !host.is_empty() && !self.is_own_name(host))
             .then(|| format!("This server is not known as {host}. Add the name to --web-hosts"))
     }
@@ -142,7 +149,7 @@ impl IntoResponse for Refusal {
         let status = match self {
             Self::Anonymous | Self::WrongPassword | Self::Ticket(_) => StatusCode::UNAUTHORIZED,
             Self::TooManyFailures => StatusCode::TOO_MANY_REQUESTS,
-            Self::NotAProxy { .. } => StatusCode::FORBIDDEN,
+            Self::NotAProxy { .. } | Self::LongName => StatusCode::FORBIDDEN,
             Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
         (status, self.to_string()).into_response()
@@ -163,7 +170,7 @@ pub(crate) async fn admit(
         match gate.by_headers(Login::nameless(address, protocol), request.headers()).await {
             Ok((login, headers)) => {
                 request.extensions_mut().insert(login);
-                (next.run(request).await, headers)
+                ((Extension(KeepOpen), next.run(request).await).into_response(), headers)
             }
             Err(refusal) => (refusal.into_response(), gate.challenges()),
         };

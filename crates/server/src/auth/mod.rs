@@ -28,7 +28,6 @@ use self::throttle::Throttle;
 /// Over HTTP each call brings its password, which is slow to check by design.
 const MAX_CACHED_TIME: Duration = Duration::from_secs(60);
 const MAX_CACHED_ENTRIES: usize = 10_000;
-const MAX_NAME_BYTES: usize = 256;
 /// Hashes that are worked out at once, so that logins cannot take all cores.
 const MAX_HASHINGS: usize = 2;
 
@@ -70,6 +69,8 @@ pub(crate) enum Refusal {
     WrongPassword,
     #[error("There have been too many failed logins; try again in a moment")]
     TooManyFailures,
+    #[error("A user's name is limited to {} bytes", Identity::MAX_NAME_BYTES)]
+    LongName,
     #[error("{0}")]
     Ticket(String),
     #[error("User '{proxy}' is not authorized to delegate to '{user}'")]
@@ -134,7 +135,7 @@ pub(crate) struct Gate {
     key: [u8; 32],
     throttle: Throttle,
     hashings: Semaphore,
-    /// By a signature of the name and the password.
+    /// By a signature of the address, the name and the password.
     good_passwords: Cache<Vec<u8>, ()>,
     groups: Cache<String, Vec<String>>,
 }
@@ -160,7 +161,7 @@ impl Gate {
         })
     }
 
-    /// What ties a cookie or a cached password to the user's line in the password file.
+    /// It also ties a cached password to the user's line in the password file.
     fn stored_hash(&self, user: &str) -> Result<Option<String>, Refusal> {
         let Some(file) = &self.security.password_file else { return Ok(None) };
         file.hash_of(user).map_err(unavailable)
@@ -176,8 +177,10 @@ impl Gate {
         user: &str,
         password: &str,
     ) -> Result<Login, Refusal> {
-        let mut login =
-            Login { user: user[..user.floor_char_boundary(MAX_NAME_BYTES)].to_owned(), ..stranger };
+        let mut login = Login {
+            user: user[..user.floor_char_boundary(Identity::MAX_NAME_BYTES)].to_owned(),
+            ..stranger
+        };
         if !self.security.authenticates() {
             return Ok(login);
         }
@@ -185,12 +188,22 @@ impl Gate {
         if self.security.ldap.is_some() && self.stored_hash(user)?.is_none() {
             login.user.make_ascii_lowercase();
         }
-        let attempt = self.throttle.begin(login.address, &login.user).await?;
+        let attempt = self.throttle.begin(login.address, &login.user).await;
+        let mut attempt = attempt.or_else(|refusal| self.audited(&login, Err(refusal)))?;
         let hash = self.stored_hash(&login.user)?;
-        let parts = [&login.user, password, hash.as_deref().unwrap_or_default()];
+        let parts = [
+            &login.address.to_string(),
+            &login.user,
+            password,
+            hash.as_deref().unwrap_or_default(),
+        ];
         let signature = self.signature(&parts).finalize().into_bytes().to_vec();
         if self.good_passwords.get(&signature).is_none() {
-            self.audited(&login, self.check_password(&login.user, password, hash).await)?;
+            let check = async {
+                self.throttle.wait_for_address(&mut attempt).await?;
+                self.check_password(&login.user, password, hash).await
+            };
+            self.audited(&login, check.await)?;
             self.good_passwords.insert(signature, ());
         }
         attempt.succeed();
@@ -272,6 +285,9 @@ impl Gate {
         let mut identity = login.identity();
         if let Some(user) = acting_for.filter(|user| !user.is_empty() && *user != login.user) {
             identity.proxy = Some(std::mem::replace(&mut identity.user, user.to_owned()));
+        }
+        if identity.user.len() > Identity::MAX_NAME_BYTES {
+            return Err(Refusal::LongName);
         }
         if !self.security.authenticates() {
             let user =

@@ -1,6 +1,7 @@
 //! Slows down whoever keeps failing to log in, however many connections they use.
 //!
-//! Attempts from one address take turns. Nothing is counted by name alone, since a stranger could
+//! Attempts for one name from one address take turns, and so do all from that address whose
+//! passwords are not already known to be right. Nothing is counted by name alone, since a stranger could
 //! then lock a user out.
 
 use std::collections::HashMap;
@@ -42,18 +43,23 @@ pub(super) struct Throttle(parking_lot::Mutex<Tallies>);
 /// It counts as a failure unless it is said to have succeeded, so hanging up early gains nothing.
 pub(super) struct Attempt {
     of_user: OwnedMutexGuard<Failures>,
-    of_address: OwnedMutexGuard<Failures>,
+    address: IpAddr,
+    of_address: Option<OwnedMutexGuard<Failures>>,
     has_succeeded: bool,
 }
 
 impl Throttle {
     pub async fn begin(&self, address: IpAddr, user: &str) -> Result<Attempt, Refusal> {
-        let turns = async {
-            let of_user = self.turn((address, Some(user.to_lowercase())), OF_USER).await;
-            let of_address = self.turn((address, None), OF_ADDRESS).await;
-            Attempt { of_user, of_address, has_succeeded: false }
-        };
-        timeout(MAX_WAIT, turns).await.map_err(|_| Refusal::TooManyFailures)
+        let turn =
+            timeout(MAX_WAIT, self.turn((address, Some(user.to_lowercase())), OF_USER)).await;
+        let of_user = turn.map_err(|_| Refusal::TooManyFailures)?;
+        Ok(Attempt { of_user, address, of_address: None, has_succeeded: false })
+    }
+
+    pub async fn wait_for_address(&self, attempt: &mut Attempt) -> Result<(), Refusal> {
+        let turn = timeout(MAX_WAIT, self.turn((attempt.address, None), OF_ADDRESS)).await;
+        attempt.of_address = Some(turn.map_err(|_| Refusal::TooManyFailures)?);
+        Ok(())
     }
 
     async fn turn(
@@ -91,7 +97,7 @@ impl Attempt {
 impl Drop for Attempt {
     fn drop(&mut self) {
         for failures in
-            [&mut self.of_user, &mut self.of_address].into_iter().filter(|_| !self.has_succeeded)
+            self.of_address.iter_mut().chain([&mut self.of_user]).filter(|_| !self.has_succeeded)
         {
             **failures =
                 Failures { count: failures.count.saturating_add(1), last: Some(Instant::now()) };

@@ -46,6 +46,8 @@ struct Statements {
     /// For the parameter `before`, if there may be more.
     next: Option<Cursor>,
     silent_coordinators: Vec<String>,
+    /// Why there are no past statements. Those in flight matter most while the store is down.
+    history_error: Option<String>,
     #[serde(skip)]
     is_unfinished: bool,
     #[serde(skip)]
@@ -101,8 +103,9 @@ pub(super) async fn statements(visit: Visit) -> Response {
             .splice(..0, visit.parsed("shape", str::parse::<i64>)?.map(|it| ("shape", it.into())));
         let mut activity = visit.access.activity().await;
         activity.statements.retain(|row| visit.parameter("before").is_none() && filter.admits(row));
-        let Page { rows, next } =
-            visit.access.past_statements(&filter, count, &activity.statements).await?;
+        let past = visit.access.past_statements(&filter, count, &activity.statements).await;
+        let history_error = past.as_ref().err().map(ToString::to_string);
+        let Page { rows, next } = past.unwrap_or(Page { rows: Vec::new(), next: None });
         let (in_flight, mut completed): (_, Vec<_>) =
             activity.statements.into_iter().partition(StatementRow::is_live);
         completed.extend(rows);
@@ -113,6 +116,7 @@ pub(super) async fn statements(visit: Visit) -> Response {
             completed,
             next,
             silent_coordinators: activity.silent,
+            history_error,
             is_unfinished,
             search,
         })

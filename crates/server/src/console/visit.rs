@@ -12,6 +12,7 @@ use axum::{Extension, Json};
 use nyala_engine::{Access, Engine, Error, Identity};
 use serde::Serialize;
 
+use crate::auth::http::is_browser;
 use crate::auth::{Gate, Login};
 
 const SECTIONS: [(&str, &str); 8] = [
@@ -84,7 +85,8 @@ impl FromRequestParts<Arc<Gate>> for Visit {
                 (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response()
             })?,
             parameters,
-            is_from_browser: accepted.is_some_and(|kinds| kinds.contains("text/html")),
+            is_from_browser: is_browser(&parts.headers)
+                && accepted.is_some_and(|kinds| kinds.contains("text/html")),
             path: parts.uri.path().to_owned(),
             is_logged_in: gate.security.authenticates(),
         })

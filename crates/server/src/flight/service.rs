@@ -1,7 +1,7 @@
 //! Answers the calls of one connection.
 //!
 //! A statement starts when its flight is asked about, and its ticket is good once. A prepared
-//! statement's handle is its text, so the server keeps nothing of it.
+//! statement's handle has its text, so the server keeps nothing of it.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
+use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::error::FlightError;
@@ -16,12 +17,14 @@ use arrow_flight::sql::server::{FlightSqlService, PeekableFlightDataStream};
 use arrow_flight::sql::*;
 use arrow_flight::{
     Action, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, HandshakeRequest,
-    HandshakeResponse, Ticket,
+    HandshakeResponse, IpcMessage, SchemaAsIpc, Ticket,
 };
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use nyala_engine::{Access, Session};
 use parking_lot::Mutex;
 use prost_of_flight::Message;
+use prost_of_flight::bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -47,8 +50,23 @@ fn header<'a>(headers: &'a MetadataMap, name: &str) -> Option<&'a str> {
     headers.get(name).and_then(|value| value.to_str().ok())
 }
 
-fn text_of(handle: &[u8]) -> Result<&str> {
-    str::from_utf8(handle).map_err(|_| invalid("The handle is not that of a prepared statement"))
+/// A prepared statement, as its handle has it.
+#[derive(Serialize, Deserialize)]
+struct Prepared {
+    sql: String,
+    /// With its latest parameters.
+    filled: Option<String>,
+}
+
+impl Prepared {
+    fn of(handle: &[u8]) -> Result<Self> {
+        serde_json::from_slice(handle)
+            .map_err(|_| invalid("The handle is not that of a prepared statement"))
+    }
+
+    fn handle(&self) -> Bytes {
+        serde_json::to_vec(self).expect("it has only strings").into()
+    }
 }
 
 fn rows_in(upload: Upload) -> FlightRecordBatchStream {
@@ -181,7 +199,8 @@ impl FlightSqlService for Connection {
         command: CommandPreparedStatementQuery,
         request: Asking,
     ) -> Described {
-        self.run(text_of(&command.prepared_statement_handle)?, request).await
+        let Prepared { sql, filled } = Prepared::of(&command.prepared_statement_handle)?;
+        self.run(&filled.unwrap_or(sql), request).await
     }
 
     async fn get_flight_info_catalogs(
@@ -263,15 +282,17 @@ impl FlightSqlService for Connection {
     ) -> Result<DoPutPreparedStatementResult> {
         self.caller(&request.metadata().clone()).await?;
         let (sql, mut batches, mut filled) =
-            (text_of(&command.prepared_statement_handle)?, rows_in(request), None);
+            (Prepared::of(&command.prepared_statement_handle)?.sql, rows_in(request), None);
         while let Some(batch) = batches.try_next().await? {
             for row in 0..batch.num_rows() {
-                if filled.replace(parameters::filled(sql, &batch, row)?).is_some() {
+                if filled.replace(parameters::filled(&sql, &batch, row)?).is_some() {
                     return Err(invalid("A query takes one row of parameters"));
                 }
             }
         }
-        Ok(DoPutPreparedStatementResult { prepared_statement_handle: filled.map(Into::into) })
+        Ok(DoPutPreparedStatementResult {
+            prepared_statement_handle: Some(Prepared { sql, filled }.handle()),
+        })
     }
 
     /// Once for each row of parameters.
@@ -282,13 +303,13 @@ impl FlightSqlService for Connection {
     ) -> Result<i64> {
         let session = self.caller(&request.metadata().clone()).await?.session;
         let (sql, mut batches, mut written) =
-            (text_of(&command.prepared_statement_handle)?, rows_in(request), 0);
-        if nyala_syntax::split_at_parameters(sql).len() == 1 {
-            return update(&session, sql).await;
+            (Prepared::of(&command.prepared_statement_handle)?.sql, rows_in(request), 0);
+        if nyala_syntax::parameters_in(&sql).is_empty() {
+            return update(&session, &sql).await;
         }
         while let Some(batch) = batches.try_next().await? {
             for row in 0..batch.num_rows() {
-                written += update(&session, &parameters::filled(sql, &batch, row)?).await?;
+                written += update(&session, &parameters::filled(&sql, &batch, row)?).await?;
             }
         }
         Ok(written)
@@ -299,11 +320,15 @@ impl FlightSqlService for Connection {
         action: ActionCreatePreparedStatementRequest,
         request: Request<Action>,
     ) -> Result<ActionCreatePreparedStatementResult> {
-        self.caller(request.metadata()).await?;
-        Ok(ActionCreatePreparedStatementResult {
-            prepared_statement_handle: action.query.into(),
-            ..Default::default()
-        })
+        let session = self.caller(request.metadata()).await?.session;
+        let mut prepared = ActionCreatePreparedStatementResult::default();
+        if let Some(fields) = session.columns_of(&action.query).await {
+            let (schema, options) = (forms::schema_of(&fields), IpcWriteOptions::default());
+            prepared.dataset_schema =
+                IpcMessage::try_from(SchemaAsIpc::new(&schema, &options)).map_err(invalid)?.0;
+        }
+        prepared.prepared_statement_handle = Prepared { sql: action.query, filled: None }.handle();
+        Ok(prepared)
     }
 
     async fn do_action_close_prepared_statement(
