@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import sqlite3
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyarrow as pa
@@ -157,6 +159,32 @@ def test_older_queries_are_on_the_next_page(page):
     expect(page.get_by_role("alert")).to_contain_text("expected a time in UTC")
 
 
+def test_a_search_goes_on_by_itself_to_the_oldest_query(page, tmp_path):
+    fill = """
+        with recursive numbers (n) as (
+            select 1 union all select n + 1 from numbers where n < 300000)
+        insert into history_statements (id, started_micros, elapsed_micros, cpu_micros, peak_bytes,
+            estimated_bytes, user_name, pool, state, statement)
+        select n, n, 0, 0, 0, 0, 'ada', '', 'finished',
+            iif(n % 100000 = 1, 'needle ' || n, hex(zeroblob(100))) from numbers"""
+    with serving(tmp_path) as own:
+        with closing(sqlite3.connect(tmp_path / "data/state.history.db")) as history:
+            history.executescript(fill)
+        page.goto(f"{own.url}/queries?text=needle")
+        expect(page.locator("#found .sql")).to_have_text(
+            ["needle 200001", "needle 100001", "needle 1"]
+        )
+        expect(page.locator("#older")).to_have_count(0)
+
+
+def test_a_query_that_was_tried_again_says_why(page, console):
+    with pytest.raises(Exception, match="Memory limit exceeded"):
+        console.rows("set mem_limit=1k", "select page as starved from visits order by 1")
+    page.goto(f"/query?query_id={id_of(console, 'text=starved')}")
+    expect(page.locator("#retries li")).to_have_count(1)
+    expect(page.locator("#error")).to_contain_text("Memory limit exceeded")
+
+
 def test_a_query_s_page_has_its_plan_timeline_and_text(page, console):
     page.goto("/workload")
     page.click("#shapes >> text=last_page")
@@ -175,7 +203,7 @@ def test_a_query_s_page_has_its_plan_timeline_and_text(page, console):
 
 
 def test_a_query_appears_while_it_runs_and_can_be_cancelled(page, console):
-    page.goto("/queries")
+    page.goto("/queries?text=d11")
     with console.connect() as connection, connection.cursor() as cursor:
         cursor.execute_async(ENDLESS_WORK)
         expect(page.locator("#in-flight .tag")).to_have_text("running")

@@ -249,6 +249,8 @@ def test_a_pool_goes_by_the_groups_of_whoever_has_logged_in(secured):
         cursor.execute(statements[0])
         with pytest.raises(Exception, match="bob"):
             cursor.execute(statements[1])
+    denials = secured.data("/audit?user=bob&outcome=denied", login=login_of("root"))["events"]
+    assert "root.analysis" in denials[0]["reason"]
 
 
 @pytest.mark.parametrize("protocol", ["hs2", "hs2-http"])

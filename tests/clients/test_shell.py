@@ -137,3 +137,12 @@ def test_progress_is_live_and_ctrl_c_cancels_only_the_query(terminal):
     assert "Cancelling Query" in printed and "Failed to reconnect" not in printed
     assert "Query Status: Cancelled" in terminal.run("profile;")
     assert "| 42 " in terminal.run("select 6 * 7;")
+
+
+def test_a_long_statement_and_an_error_go_over_http(server, tmp_path):
+    script = tmp_path / "script.sql"
+    script.write_text(f"select length('{'x' * 100_000}'); select * from absent;")
+    where = ["-i", f"{HOST}:{server.http_port}", "--protocol=hs2-http"]
+    finished = run(server, *where, "-B", "--quiet", "-f", script)
+    assert finished.stdout == "100000\n"
+    assert "Could not resolve table reference: 'absent'" in finished.stderr

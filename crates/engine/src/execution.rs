@@ -41,7 +41,9 @@ impl StatementContext {
         estimate: Estimate,
         is_small: bool,
     ) -> Result<Admitted<'a>> {
-        self.engine.audit_statement(query, None);
+        if query.origin.placement.is_ok() {
+            self.engine.audit_statement(query, None);
+        }
         let estimate = Estimate { bytes: estimate.bytes.max(self.least_bytes), ..estimate };
         let slot = self
             .engine

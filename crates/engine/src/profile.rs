@@ -18,7 +18,7 @@ use crate::estimate::Estimate;
 use crate::memory::QueryPool;
 use crate::summary::{self, OperatorSummary, WatchedNode};
 use crate::units::{format_bytes, format_duration};
-use crate::{Identity, QueryId, QueryState};
+use crate::{Error, Identity, QueryId, QueryState};
 
 /// Profiles and logs keep this much of a statement or an error, as they outlive it.
 const MAX_KEPT_BYTES: usize = 64 << 10;
@@ -50,6 +50,14 @@ impl Origin {
         let trail = Trail { has_secrets: masked.is_some(), ..Trail::default() };
         let sql = shortened(masked.as_deref().unwrap_or(sql));
         Self { sql, identity, trail: Arc::new(Mutex::new(trail)), options, functions, placement }
+    }
+
+    /// For want of a privilege, or of a pool that the user may use.
+    pub fn is_denial(&self, error: &Error) -> bool {
+        match error {
+            Error::Execution(reason) => self.placement.as_ref().err() == Some(reason),
+            other => matches!(other, Error::Authorization(_)),
+        }
     }
 
     /// An error or a warning as it may be kept. The client alone gets all of it.

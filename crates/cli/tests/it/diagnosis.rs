@@ -40,8 +40,8 @@ fn assert_healthy(warehouse: &Warehouse, sql: &str) {
 }
 
 /// `t` has 200,000 rows. Each of them but one in a hundred has 0 in `lopsided`.
-fn with_rows() -> Warehouse {
-    let warehouse = with_digits(Warehouse::new());
+fn with_rows(warehouse: Warehouse) -> Warehouse {
+    let warehouse = with_digits(warehouse);
     warehouse.rows(&format!(
         "CREATE TABLE t STORED AS PARQUET AS SELECT n * 2 + d AS id, if(n % 100 = 0, n, 0) AS lopsided
          FROM {}, digits WHERE d < 2",
@@ -52,7 +52,7 @@ fn with_rows() -> Warehouse {
 
 #[test]
 fn missing_statistics() {
-    let warehouse = with_rows();
+    let warehouse = with_rows(Warehouse::new());
     let sql = "SELECT max(id) FROM t WHERE lopsided = 0";
     assert_finds(&warehouse, sql, "missing_statistics: Run COMPUTE STATS default.t.");
     warehouse.rows("COMPUTE STATS t");
@@ -61,7 +61,7 @@ fn missing_statistics() {
 
 #[test]
 fn spill() {
-    let warehouse = with_rows();
+    let warehouse = with_rows(Warehouse::new());
     let sql = "SELECT count(*) FROM (SELECT DISTINCT concat(repeat('x', 200), CAST(id AS STRING)) FROM t) x";
     assert_healthy(&warehouse, sql);
     warehouse.rows("SET mem_limit=24m");
@@ -70,21 +70,22 @@ fn spill() {
 
 #[test]
 fn skew() {
-    let warehouse = with_rows();
-    warehouse.rows("COMPUTE STATS t");
-    warehouse.rows("SET mt_dop=4");
-    let by = |key| {
-        format!(
-            "SELECT max(r) FROM (SELECT sum(id) OVER (PARTITION BY {key} ORDER BY id) r FROM t) x"
-        )
-    };
-    assert_finds(&warehouse, &by("lopsided"), "skew: Look for a value of lopsided");
-    assert_healthy(&warehouse, &by("id % 1000"));
+    for warehouse in [Warehouse::new(), Warehouse::on_cluster()].map(with_rows) {
+        warehouse.rows("COMPUTE STATS t");
+        warehouse.rows("SET mt_dop=4");
+        let by = |key| {
+            format!(
+                "SELECT max(r) FROM (SELECT sum(id) OVER (PARTITION BY {key} ORDER BY id) r FROM t) x"
+            )
+        };
+        assert_finds(&warehouse, &by("lopsided"), "skew: Look for a value of lopsided");
+        assert_healthy(&warehouse, &by("id % 1000"));
+    }
 }
 
 #[test]
 fn no_pruning() {
-    let warehouse = with_rows();
+    let warehouse = with_rows(Warehouse::new());
     warehouse.rows("CREATE TABLE days PARTITIONED BY (day) STORED AS PARQUET AS SELECT id, id % 997 AS kind, id DIV 10000 AS day FROM t");
     assert_finds(
         &warehouse,

@@ -22,7 +22,7 @@ impl Engine {
     pub(crate) fn audit_statement(&self, query: &Query, failure: Option<&Error>) {
         let origin = &query.origin;
         let (outcome, reason) = match failure {
-            Some(error @ Error::Authorization(_)) => ("denied", origin.error_text(error)),
+            Some(error) if origin.is_denial(error) => ("denied", origin.error_text(error)),
             Some(error) => ("failed", origin.error_text(error)),
             None => ("allowed", String::new()),
         };

@@ -114,6 +114,10 @@ impl Access {
         self.is_granted(Privilege::All.into(), &Object::SERVER)
     }
 
+    pub fn sees_the_audit(&self) -> bool {
+        self.is_granted(Privilege::Select.into(), &object_of(&system_tables::audit_name()))
+    }
+
     fn is_granted(&self, need: Need, object: &Object) -> bool {
         use Privilege::{Insert, Refresh, Select};
         self.rights.as_ref().is_none_or(|rights| match need {

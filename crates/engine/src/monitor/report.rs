@@ -97,7 +97,7 @@ fn row_of(
 ) -> StatementRow {
     let (origin, trail) = (profile.origin, profile.origin.trail.lock());
     let state = match (&profile.state, record.outcome) {
-        (QueryState::Failed(Error::Authorization(_)), _) => "denied",
+        (QueryState::Failed(error), _) if origin.is_denial(error) => "denied",
         (_, Outcome::Cancelled) => "cancelled",
         (_, Outcome::Failed | Outcome::OutOfMemory) => "failed",
         _ if profile.record.ended.is_some() => "finished",

@@ -163,7 +163,7 @@ pub(crate) fn find(name: &TableName) -> Option<Arc<Table>> {
     TABLES.iter().find(|table| table.name == *name).cloned()
 }
 
-pub(super) fn audit_name() -> TableName {
+pub(crate) fn audit_name() -> TableName {
     TABLES[0].name.clone()
 }
 

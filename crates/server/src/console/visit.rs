@@ -52,6 +52,7 @@ impl From<Error> for Problem {
 #[template(path = "frame.html")]
 struct Frame<'a> {
     section: &'a str,
+    sections: Vec<(&'a str, &'a str)>,
     user: Option<&'a str>,
     content: String,
 }
@@ -128,7 +129,10 @@ impl Visit {
 
     fn framed(&self, section: &str, page: &impl Template) -> Response {
         let user = self.is_logged_in.then_some(self.identity.user.as_str());
-        match page.render().and_then(|content| Frame { section, user, content }.render()) {
+        let mut sections = SECTIONS.to_vec();
+        sections.retain(|(_, path)| *path != "/audit" || self.access.sees_the_audit());
+        match page.render().and_then(|content| Frame { section, sections, user, content }.render())
+        {
             Ok(page) => Html(page).into_response(),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
         }
