@@ -90,6 +90,10 @@ def test_a_connection_is_a_session_that_can_write(connection, cursor):
     cursor.execute("insert into t select d, '' from `default`.digits where d = 9")
     cursor.execute("select * from t order by n")
     assert cursor.fetchall() == [(1, "a"), (2, None), (9, "")]
+    cursor.execute("create table parts (n int) partitioned by (p smallint)")
+    cursor.execute("insert into parts partition (p = ?) values ((? as n), (?))", [1, 2, 3])
+    cursor.execute("select * from parts order by n")
+    assert cursor.fetchall() == [(2, 1), (3, 1)]
     cursor.execute("select * from t where n < 0")
     assert cursor.fetch_arrow_table().schema.names == ["n", "s"]
 

@@ -214,6 +214,12 @@ impl AutomaticStatistics {
                 .execute(&mut *transaction)
                 .await?;
         }
+        let uses = query(
+            "INSERT INTO statistics_uses SELECT $3, $4, column_name, used_micros FROM statistics_uses
+             WHERE database_name = $1 AND table_name = $2 ON CONFLICT DO NOTHING",
+        );
+        let uses = uses.bind(&old.database).bind(&old.table).bind(&new.database).bind(&new.table);
+        uses.execute(&mut *transaction).await?;
         transaction.commit().await?;
         self.known.lock().remove(new);
         self.forget(old, None).await

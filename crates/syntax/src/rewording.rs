@@ -4,12 +4,12 @@ use crate::lexer::{Lexer, Token, TokenKind};
 
 const MASK: &str = "'***'";
 const ENCRYPTION: [&str; 2] = ["aes_encrypt", "aes_decrypt"];
-/// As a part of the name of a column, an option or a property.
+/// At the end of a part of the name of a column, an option or a property.
 const SECRET_WORDS: [&str; 4] = ["password", "passwd", "pwd", "secret"];
-/// As a part of the key of a property. In the names of columns these are mostly harmless.
-const SECRET_KEY_WORDS: [&str; 5] = ["token", "credential", "credentials", "key", "apikey"];
+/// At the end of a part of the key of a property. In the names of columns these are mostly harmless.
+const SECRET_KEY_WORDS: [&str; 3] = ["token", "credential", "key"];
 
-/// The text with a mask in place of all that may be a password or a key; `None` if it has none.
+/// The text with a mask in place of all that may be a password or a key; `None` if it mentions none.
 ///
 /// A value can reach a secret column or `aes_encrypt` from anywhere in a statement, so one that
 /// mentions either loses all its strings.
@@ -37,34 +37,35 @@ pub fn without_secrets(sql: &str) -> Option<String> {
             copied = token.end();
         }
     }
-    (copied > 0).then(|| masked + &sql[copied..])
+    (copied > 0 || names_a_secret).then(|| masked + &sql[copied..])
 }
 
 fn names_a_secret(token: Token, next: Token) -> bool {
     let mut parts = token.text.split(|letter: char| !letter.is_ascii_alphabetic());
+    let ends_in = |part: &str, words: &[&str]| {
+        words.iter().any(|word| part.trim_end_matches('s').ends_with(word))
+    };
     match token.kind {
         TokenKind::String => {
             next.is("=")
                 && parts
-                    .any(|part| SECRET_WORDS.contains(&part) || SECRET_KEY_WORDS.contains(&part))
+                    .any(|part| ends_in(part, &SECRET_WORDS) || ends_in(part, &SECRET_KEY_WORDS))
         }
         _ => {
             ENCRYPTION.iter().any(|name| token.text.contains(name))
-                || parts.any(|part| {
-                    SECRET_WORDS.iter().any(|word| part.trim_end_matches('s').ends_with(word))
-                })
+                || parts.any(|part| ends_in(part, &SECRET_WORDS))
         }
     }
 }
 
 /// Such as `s3a://key:secret@bucket`, or a JDBC URL with a password.
 fn has_login(text: &str) -> bool {
-    let login = text.split_once("://").and_then(|(_, rest)| rest.split_once('@'));
-    let names_user = |(user, _): (&str, &str)| !user.contains('/');
-    login.and_then(|(login, _)| login.split_once(':')).is_some_and(names_user)
-        || text
-            .match_indices('=')
-            .any(|(at, _)| SECRET_WORDS.iter().any(|word| text[..at].ends_with(word)))
+    let starts_with_login = |url: &str| {
+        let user = url.split_once('@').and_then(|(login, _)| login.split(':').next());
+        user.is_some_and(|user| !user.contains('/'))
+    };
+    let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.trim_end().ends_with(word));
+    text.split("://").skip(1).any(starts_with_login) || text.rsplit('=').skip(1).any(is_secret)
 }
 
 /// The same for statements that differ only in literals, the length of lists of them, comments,
@@ -94,23 +95,27 @@ pub fn shape_of(sql: &str) -> String {
 pub struct Parameter {
     /// In bytes.
     pub offset: usize,
-    /// Whether it is a whole value in the rows of INSERT … VALUES.
-    pub is_inserted: bool,
+    /// Whether it is a whole value in the rows of INSERT … VALUES, or in a PARTITION clause.
+    pub takes_column_type: bool,
 }
 
 pub fn parameters_in(sql: &str) -> Vec<Parameter> {
     let is_insert = Lexer::new(sql).next().is_some_and(|first| first.is("INSERT"));
-    let (mut found, mut depth, mut is_in_rows) = (Vec::new(), 0, false);
+    // For each open parenthesis, whether it holds a row, a list of rows, or partition keys.
+    let (mut found, mut open, mut is_in_rows) = (Vec::new(), Vec::new(), false);
     let tokens = |skipped| Lexer::new(sql).skip(skipped);
     for ((before, token), after) in tokens(0).zip(tokens(1)).zip(tokens(2)) {
-        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
-        is_in_rows |= is_insert && depth == 0 && token.is("VALUES");
-        if token.is("?") {
-            let is_alone = before.is_any(&["(", ","]) && after.is_any(&[")", ","]);
-            found.push(Parameter {
-                offset: token.offset,
-                is_inserted: is_in_rows && depth == 1 && is_alone,
-            });
+        is_in_rows |= is_insert && open.is_empty() && token.is("VALUES");
+        let holds_values = open.last().copied();
+        if token.is("(") {
+            let starts_a_row = is_in_rows && before.is_any(&["VALUES", "(", ","]);
+            open.push(before.is("PARTITION") || starts_a_row && holds_values != Some(false));
+        } else if token.is(")") {
+            open.pop();
+        } else if token.is("?") {
+            let is_alone = before.is_any(&["(", ",", "="]) && after.is_any(&[")", ",", "AS"]);
+            let takes_column_type = holds_values == Some(true) && is_alone;
+            found.push(Parameter { offset: token.offset, takes_column_type });
         }
     }
     found
@@ -137,11 +142,15 @@ mod tests {
             ("set my_secret=a/b", "set my_secret='***'"),
             ("comment 'a' location 's3a://id:a/b@bucket/t'", "comment 'a' location '***'"),
             ("select 'jdbc:x://h/d;user=u;Pwd=p'", "select '***'"),
+            ("select 'password = p', 'https://token@h/x'", "select '***', '***'"),
+            ("select 'http://a/b and ftp://u:p@h'", "select '***'"),
+            ("('ssl.trustStorePassword'='p')", "('***'='***')"),
+            ("('accessToken'='p')", "('***'='***')"),
+            ("select cast(password as date) from t", "select cast(password as date) from t"),
         ] {
             assert_eq!(without_secrets(sql).unwrap(), expected);
         }
         for clean in [
-            "select password from t where id = 1",
             "select secretary from t where token = 'top secret' and o_key = 'a@b.c'",
             "set mt_dop=2",
             "'file:///a:b@c'",
@@ -163,12 +172,15 @@ mod tests {
 
     #[test]
     fn a_mark_in_a_string_or_a_comment_is_no_parameter() {
-        let found =
-            |sql| Vec::from_iter(parameters_in(sql).iter().map(|it| (it.offset, it.is_inserted)));
+        let found = |sql| {
+            Vec::from_iter(parameters_in(sql).iter().map(|it| (it.offset, it.takes_column_type)))
+        };
         assert_eq!(found("select '?' /* ? */, ?"), [(20, false)]);
         assert_eq!(
             found("insert into t values (?, f(?), ?+1)"),
             [(22, true), (27, false), (31, false)]
         );
+        let nested = found("insert into t partition (p = ?) values ((? as a, ?), (?, ?))");
+        assert!(nested.len() == 5 && nested.iter().all(|(_, takes_type)| *takes_type));
     }
 }

@@ -285,6 +285,26 @@ fn a_view_never_comes_to_open_a_table_that_its_author_could_not_read() {
 }
 
 #[test]
+fn a_view_does_not_open_the_next_table_to_take_a_name() {
+    let mut warehouse = secured();
+    warehouse.log_in("creator");
+    for sql in [
+        "CREATE TABLE db.pay AS SELECT 1 AS amount",
+        "CREATE VIEW db.w AS SELECT * FROM db.pay",
+        "GRANT SELECT ON TABLE db.w TO USER nobody",
+    ] {
+        warehouse.rows(sql);
+    }
+    assert_eq!(warehouse.log_in("nobody").rows("SELECT * FROM db.w"), ["1"]);
+
+    warehouse.log_in("creator").rows("DROP TABLE db.pay");
+    warehouse.log_in("filer").rows("CREATE TABLE db.pay AS SELECT 2 AS amount");
+    for user in ["creator", "nobody"] {
+        assert!(warehouse.log_in(user).error("SELECT * FROM db.w").contains("'SELECT' on: db.pay"));
+    }
+}
+
+#[test]
 fn a_revoke_holds_at_once_and_says_what_is_left() {
     let mut warehouse = secured();
     let shown = warehouse.rows("SHOW GRANT GROUP readers ON COLUMN db.t.id");

@@ -133,6 +133,33 @@ fn a_flag_sends_them_to_the_metastore_and_another_turns_them_off() {
 }
 
 #[test]
+fn they_follow_a_renamed_table_a_moved_file_and_columns_that_change_places() {
+    let warehouse = with_digits(Warehouse::new());
+    warehouse.rows("CREATE TABLE u PARTITIONED BY (p) AS SELECT d % 3 AS a, d % 1 AS b, d % 2 AS p FROM digits");
+    warehouse.rows("SELECT * FROM u");
+    look_after(&warehouse);
+    warehouse.rows("ALTER TABLE u RENAME TO t");
+    warehouse.rows("INSERT INTO t PARTITION (p = 0) VALUES (7, 0)");
+    look_after(&warehouse);
+    assert_eq!(distinct_counts(&warehouse), "4 1 2");
+
+    let folder = warehouse.folder().join("data/warehouse/t");
+    let file = fs::read_dir(folder.join("p=1")).unwrap().next().unwrap().unwrap();
+    fs::rename(file.path(), folder.join("p=0").join("moved")).unwrap();
+    warehouse.rows("REFRESH t");
+    look_after(&warehouse);
+    fs::rename(folder.join("p=0/moved"), folder.join("p=1/moved")).unwrap();
+    warehouse.rows("REFRESH t");
+    look_after(&warehouse);
+    assert_eq!(column(&warehouse, "SHOW TABLE STATS t", 1), "6 5 11");
+
+    warehouse.rows("ALTER TABLE t REPLACE COLUMNS (b TINYINT, a TINYINT)");
+    look_after(&warehouse);
+    assert_eq!(column(&warehouse, "SHOW COLUMN STATS t", 0), "b a p");
+    assert_eq!(distinct_counts(&warehouse), "4 1 2");
+}
+
+#[test]
 fn a_statement_about_a_part_leaves_the_rest() {
     let warehouse = with_digits(Warehouse::new());
     let rows = || column(&warehouse, "SHOW TABLE STATS t", 1);

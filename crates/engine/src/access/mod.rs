@@ -66,8 +66,8 @@ pub(crate) struct Trail {
     pub has_secrets: bool,
     /// Those within views that the user may not read. With any, the plan is not for them.
     pub hidden_tables: BTreeSet<TableName>,
-    /// Those that it names itself, and of which the user may read all columns.
-    pub readable_tables: BTreeSet<TableName>,
+    /// For those that it names itself and the user may read as a whole, their entries in a view's list.
+    pub lendable_tables: BTreeSet<String>,
     pub is_audited: bool,
 }
 
@@ -83,6 +83,12 @@ pub struct Access {
 
 pub(crate) fn object_of(name: &TableName) -> Object {
     Object::named(&[&name.database, &name.table])
+}
+
+/// A view's entry for a table that its author read only as an owner. It lapses with that ownership,
+/// or else it would open the next table to take the name.
+fn lent_by_owner(table: &TableName, owner: &str) -> String {
+    format!("{table}@{}", owner.replace('%', "%25").replace(',', "%2C"))
 }
 
 impl Access {
@@ -186,18 +192,20 @@ impl Access {
             self.trail.lock().has_secrets |= nyala_syntax::without_secrets(sql).is_some();
         }
         let is_whole = system_tables::is_public(table) || self.allows(select, &object).await?;
-        let lends = |view: &Table| {
-            let lent = view.properties.get(LENT_TABLES);
-            lent.is_none_or(|names| names.split(',').contains(&table.name.to_string().as_str()))
-        };
-        if view.is_some_and(lends) {
+        if let Some(view) = view
+            && self.lends(view, table).await?
+        {
             let trail = &mut *self.trail.lock();
             if is_whole { &mut trail.tables } else { &mut trail.hidden_tables }
                 .insert(table.name.clone());
             return Ok(None);
         }
         if is_whole {
-            self.trail.lock().readable_tables.insert(table.name.clone());
+            let entry = match system_tables::is_public(table) || self.is_granted(select, &object) {
+                true => table.name.to_string(),
+                false => lent_by_owner(&table.name, self.user()),
+            };
+            self.trail.lock().lendable_tables.insert(entry);
         }
         self.note(select, &object);
         if is_whole {
@@ -211,6 +219,18 @@ impl Access {
         }
     }
 
+    async fn lends(&self, view: &Table, table: &Table) -> Result<bool> {
+        let Some(list) = view.properties.get(LENT_TABLES) else { return Ok(true) };
+        let is_listed = |entry: String| list.split(',').contains(&entry.as_str());
+        let is_lent_by =
+            |owner: &Owner| !owner.is_role && is_listed(lent_by_owner(&table.name, &owner.name));
+        if is_listed(table.name.to_string()) || is_lent_by(&table.owner) {
+            return Ok(true);
+        }
+        let database = self.engine.catalog.database(&table.name.database).await?;
+        Ok(database.is_some_and(|it| is_lent_by(&it.owner)))
+    }
+
     /// For a view whose query this statement has just bound. Its names are resolved anew at each
     /// reading, and must not come to open a table that its author could not read.
     pub(crate) fn limit_lending(&self, view: &mut Table) {
@@ -218,7 +238,7 @@ impl Access {
             view.properties.remove(LENT_TABLES);
         } else {
             view.properties
-                .insert(LENT_TABLES.to_owned(), self.trail.lock().readable_tables.iter().join(","));
+                .insert(LENT_TABLES.to_owned(), self.trail.lock().lendable_tables.iter().join(","));
         }
     }
 

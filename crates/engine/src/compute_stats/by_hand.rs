@@ -29,7 +29,7 @@ async fn or_warn(cx: &StatementContext, name: &TableName, work: impl Future<Outp
     }
 }
 
-/// For a table that has lost all its rows.
+/// For a table that has lost all its rows, or whose columns have moved.
 pub(crate) async fn forget(cx: &StatementContext, name: &TableName) {
     or_warn(cx, name, async { Ok(cx.engine.upkeep.store.forget(name, None).await?) }).await;
 }

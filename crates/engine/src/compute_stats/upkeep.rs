@@ -91,13 +91,13 @@ pub(super) fn format_digest(table: &Table) -> i64 {
 
 /// Also changes when a file or a partition comes, goes or is replaced, but not with the table's name.
 pub(super) fn digest(snapshot: &Snapshot) -> i64 {
-    let files = snapshot
-        .files
-        .iter()
-        .map(|file| (file.url.rsplit('/').next(), file.bytes, file.modified_micros));
+    let table = &snapshot.table;
+    let files = snapshot.files.iter().map(|file| {
+        let partition = file.partition.map(|at| table.partition_name(&table.partitions[at].values));
+        (partition, file.url.rsplit('/').next(), file.bytes, file.modified_micros)
+    });
     let files = Vec::from_iter(files.sorted_unstable());
-    signature_of((format_digest(&snapshot.table), files, snapshot.table.partitions.len() as u64))
-        .cast_signed()
+    signature_of((format_digest(table), files, table.partitions.len() as u64)).cast_signed()
 }
 
 /// A table whose statistics are out of date.

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use nyala_catalog::{
-    Database, Layout, NULL_MARKER_PROPERTY, Owner, Partition, RANGE_PROPERTY, Table, TableName,
+    Column, Database, Layout, NULL_MARKER_PROPERTY, Owner, Partition, RANGE_PROPERTY, Table,
+    TableName,
 };
 use nyala_syntax::ast::{Ident, Position};
 use nyala_syntax::statement::{
@@ -189,7 +190,19 @@ async fn change_columns(
     table: &Table,
     change: &ColumnChange,
 ) -> Result<Rows> {
-    apply(cx, table, |table| columns::change(table, change).map(Rows::summary)).await
+    let change = |table: &mut Table| {
+        let before = table.data_columns().to_vec();
+        let summary = columns::change(table, change)?;
+        let has_moved = |(at, old): (usize, &Column)| {
+            table.data_columns().get(at).is_none_or(|new| new.name != old.name)
+        };
+        Ok((summary, before.iter().enumerate().any(has_moved)))
+    };
+    let (summary, has_moved_columns) = apply(cx, table, change).await?;
+    if has_moved_columns {
+        by_hand::forget(cx, &table.name).await;
+    }
+    Ok(Rows::summary(summary))
 }
 
 async fn rename(cx: &StatementContext, table: &Table, new: &[Ident]) -> Result<Rows> {

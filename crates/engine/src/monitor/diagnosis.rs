@@ -45,7 +45,11 @@ pub(super) fn diagnose(evidence: &Evidence<'_>) -> Vec<Finding> {
         of_scan.chain([skew(operator)])
     });
     let of_query = [time_in_queue(evidence), spill(evidence), missing_statistics(evidence)];
-    of_query.into_iter().chain(of_operators).flatten().unique_by(|it| it.problem.clone()).collect()
+    // Of those with one remedy, the last in pre-order is where the trouble starts.
+    let mut findings = Vec::from_iter(of_query.into_iter().chain(of_operators).flatten());
+    findings = findings.into_iter().rev().unique_by(|it| it.remedy.clone()).collect();
+    findings.reverse();
+    findings
 }
 
 fn finding(

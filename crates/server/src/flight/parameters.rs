@@ -21,21 +21,21 @@ pub(super) fn filled(sql: &str, parameters: &RecordBatch, row: usize) -> Result<
     }
     let (mut text, mut copied) = (String::new(), 0);
     for (column, mark) in parameters.columns().iter().zip(marks) {
-        let value = literal(&column.slice(row, 1), mark.is_inserted)?;
+        let value = literal(&column.slice(row, 1), mark.takes_column_type)?;
         _ = write!(text, "{} {value} ", &sql[copied..mark.offset]);
         copied = mark.offset + 1;
     }
     Ok(text + &sql[copied..])
 }
 
-/// An integer that is inserted has no cast, so that it fits any column that can hold it.
-fn literal(value: &dyn Array, is_inserted: bool) -> Result<String, Status> {
+/// An integer that is stored has no cast, so that it fits any column that can hold it.
+fn literal(value: &dyn Array, takes_column_type: bool) -> Result<String, Status> {
     let shown = |value: &dyn Array| array_value_to_string(value, 0).map_err(invalid);
     let as_type = |ty: DataType| cast(value, &ty).map_err(invalid);
     let typed = |text: String, ty: &str| format!("CAST({} AS {ty})", quote_string(&text));
     Ok(match value.data_type() {
         _ if value.logical_null_count() > 0 => "NULL".to_owned(),
-        ty if ty.is_integer() && is_inserted || *ty == DataType::Boolean => shown(value)?,
+        ty if ty.is_integer() && takes_column_type || *ty == DataType::Boolean => shown(value)?,
         DataType::Int8 => typed(shown(value)?, "TINYINT"),
         DataType::Int16 | DataType::UInt8 => typed(shown(value)?, "SMALLINT"),
         DataType::Int32 | DataType::UInt16 => typed(shown(value)?, "INT"),
