@@ -50,8 +50,12 @@ impl Binder<'_> {
         if self.context.decimal_v1 {
             nyala_functions::retype_as_decimal_v1(&mut signature, &arguments);
         }
-        let args =
+        let mut args: Vec<_> =
             args.into_iter().zip(&signature.parameters).map(|(arg, ty)| arg.cast(ty)).collect();
+        if let Some(kept) = nyala_functions::pack_steps(&mut signature) {
+            let mask = self.function(nyala_functions::STEP_MASK, args.split_off(kept.end), at)?;
+            args = args.drain(kept).chain([mask]).collect();
+        }
         Ok((signature, args))
     }
 }

@@ -1,4 +1,4 @@
-//! Hints. Those of joins change a plan; the others are checked, so that a typing error shows.
+//! Hints. Those of joins and `materialize_expr` change a plan; the others are checked, so that a typing error shows.
 
 use nyala_plan::JoinHint;
 use nyala_syntax::ast::{self, Hint, JoinOperator};
@@ -21,7 +21,7 @@ const OF_INSERTS: [[&str; 2]; 2] = [["shuffle", "noshuffle"], ["clustered", "noc
 impl Binder<'_> {
     pub(crate) fn check_select_hints(&mut self, select: &ast::Select) {
         self.has_join_hints |= select.straight_join;
-        self.warn_of_unknown("PLAN", &select.hints, &[]);
+        self.warn_of_unknown("PLAN", &select.hints, &[Hint::MATERIALIZE]);
         self.warn_of_unknown("Predicate", &select.filter_hints, &["always_true"]);
     }
 
@@ -71,7 +71,7 @@ pub(crate) fn join_hint(hints: &[Hint]) -> Option<JoinHint> {
     known.find(|(name, _)| has(hints, name)).map(|(_, hint)| hint)
 }
 
-fn has(hints: &[Hint], name: &str) -> bool {
+pub(crate) fn has(hints: &[Hint], name: &str) -> bool {
     hints.iter().any(|hint| hint.name == name)
 }
 

@@ -15,6 +15,7 @@ mod from;
 mod grouping;
 mod hints;
 mod insert;
+mod keyed;
 mod literal;
 mod path;
 mod pivot;
@@ -27,6 +28,7 @@ mod subquery;
 mod table;
 mod unnest;
 mod unsafe_casts;
+mod update;
 mod view_text;
 
 use std::collections::HashSet;

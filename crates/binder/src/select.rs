@@ -38,7 +38,7 @@ impl Binder<'_> {
         self.names.scopes.push(Scope { unnested: Some(Vec::new()), ..scope });
 
         // The select list comes first, since its `unnest()` calls add tables that WHERE may read.
-        let mut found = Found::default();
+        let (mut found, columns_of_from) = (Found::default(), self.columns.count());
         let mut items = self.select_list(&select.items, &mut found)?;
         let clause = Clause::plain("WHERE").with_subqueries();
         let filter = select.filter.as_ref();
@@ -113,6 +113,9 @@ impl Binder<'_> {
         if select.distinct {
             require_selected(&order, order_by, &relation.columns())?;
             relation.plan = std::mem::take(&mut relation.plan).distinct(relation.columns());
+        }
+        if crate::hints::has(&select.hints, ast::Hint::MATERIALIZE) {
+            self.columns.leave_to_scans_since(columns_of_from);
         }
         self.close_pivots(outer_pivots, &mut relation, &order);
         Ok((relation, order))

@@ -151,7 +151,7 @@ impl Binder<'_> {
         }
     }
 
-    fn read_all_columns(
+    pub(crate) fn read_all_columns(
         &mut self,
         table: Arc<Table>,
         alias: Option<String>,
@@ -187,6 +187,7 @@ impl Binder<'_> {
             partitions: None,
             buckets: None,
             bucketing: None,
+            key_hashes: None,
             sample: None,
             statistics: Arc::default(),
             runtime_filters: Vec::new(),

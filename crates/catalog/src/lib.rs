@@ -7,6 +7,8 @@ mod catalog;
 mod error;
 mod format;
 mod hive;
+mod keyed;
+mod load_jobs;
 mod metastore;
 mod partition;
 mod ranges;
@@ -21,6 +23,10 @@ pub use catalog::{Catalog, DEFAULT_DATABASE};
 pub use error::{Error, Result};
 pub use format::{FileFormat, HiveClasses, TextFormat};
 pub use hive::{HiveConfig, HiveMetastore, HiveSecurity, parse_hive_addresses};
+pub use keyed::{ColumnRules, KEY_PROPERTY, Keyed};
+pub use load_jobs::{
+    KafkaSource, LoadDefinition, LoadJob, LoadJobs, LoadPosition, LoadStatus, SaslLogin,
+};
 pub use metastore::{
     Demand, Metastore, Revision, StatisticsByPartition, TableChange, TableId, Versioned,
 };

@@ -148,7 +148,7 @@ pub fn parse_partition_folder(key: &Column, folder: &str) -> Option<Value> {
     parse_value(value, &key.ty)
 }
 
-fn parse_value(mut bytes: Vec<u8>, ty: &Type) -> Option<Value> {
+pub(crate) fn parse_value(mut bytes: Vec<u8>, ty: &Type) -> Option<Value> {
     match *ty {
         Type::String | Type::Binary => {}
         Type::Varchar(length) => bytes.truncate(length as usize),

@@ -18,6 +18,23 @@ pub struct TableStatistics {
     pub chunk_bytes: BTreeMap<String, u64>,
     /// And to read any of the others.
     pub split_bytes: u64,
+    /// Looked for only where it could save a sort.
+    pub order: Option<FileOrder>,
+}
+
+/// The runs of a scan: its row groups that state that they are sorted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FileOrder {
+    /// What they are sorted by, as indexes among the table's columns.
+    pub columns: Vec<usize>,
+    pub row_count: u64,
+    pub run_count: u64,
+    /// The most whose first keys overlap, which a merge must hold at once.
+    pub depth: u64,
+    /// As many of the largest would take that memory.
+    pub largest_runs_held: u64,
+    /// Values of the first key that divide the rows about evenly, in order.
+    pub quantiles: Vec<Value>,
 }
 
 impl TableStatistics {

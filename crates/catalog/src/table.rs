@@ -80,7 +80,7 @@ pub struct Table {
     pub partition_key_count: usize,
     pub sort_columns: Vec<String>,
     pub buckets: Option<Buckets>,
-    /// Like the foreign keys, it is only declared: nothing checks it or relies on it.
+    /// Like the foreign keys, it is only declared. A key that is enforced is in [`Self::keyed`].
     pub primary_key: Vec<String>,
     pub foreign_keys: Vec<ForeignKey>,
     /// The format and folder of an unpartitioned table's files, and of new partitions.
@@ -140,7 +140,7 @@ impl Table {
     /// Whether the order of the columns in its files cannot be relied on. Spark never relies on it.
     pub fn matches_columns_by_name(&self) -> bool {
         match self.property("parquet.column.index.access") {
-            _ if self.properties.contains_key(SPARK_PROVIDER_PROPERTY) => true,
+            _ if self.properties.contains_key(SPARK_PROVIDER_PROPERTY) || self.is_keyed() => true,
             Some(by_position) => by_position.eq_ignore_ascii_case("false"),
             // Spark notes this version on others' tables too.
             None => {

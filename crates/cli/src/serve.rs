@@ -54,7 +54,7 @@ async fn serve(flags: ServeFlags) -> Result<()> {
     crate::allocator::keep_no_more_than(engine.memory_limit_bytes());
     let stop = CancellationToken::new();
     let drain = async {
-        signalled.run_until_cancelled(nyala_jobs::keep_statistics(&engine)).await;
+        signalled.run_until_cancelled(nyala_jobs::run_all(&engine)).await;
         signalled.cancelled().await;
         if tokio::time::timeout(deadline, engine.drain()).await.is_err() {
             tracing::warn!("stopping with queries unfinished, as --shutdown-deadline-s has passed");

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use nyala_access::PolicyStore;
 use nyala_catalog::{
-    Catalog, HiveConfig, HiveMetastore, HiveSecurity, StateMetastore, Table, TableName,
+    Catalog, HiveConfig, HiveMetastore, HiveSecurity, LoadJobs, StateMetastore, Table, TableName,
 };
 use nyala_history::History;
 use nyala_options::QueryOptions;
@@ -29,8 +29,8 @@ use crate::monitor::system_tables;
 use crate::registry::Registry;
 use crate::scratch::Scratch;
 use crate::{
-    Access, Administrators, AdmissionOrder, AutoStats, ClusterConfig, Error, Identity, PoolFiles,
-    PoolReport, Query, QueryId, Result, Role, Session,
+    Access, Administrators, AdmissionOrder, AutoStats, ClusterConfig, Error, Identity, LoadRow,
+    PoolFiles, PoolReport, Query, QueryId, Result, Role, Session,
 };
 
 #[derive(Clone, Debug)]
@@ -108,6 +108,9 @@ pub struct Engine {
     pub(crate) policies: PolicyStore,
     pub(crate) audit_retention_days: u16,
     pub(crate) upkeep: Upkeep,
+    pub(crate) load_jobs: LoadJobs,
+    /// As they were last listed, for the metrics.
+    pub(crate) known_loads: Mutex<Vec<LoadRow>>,
     pub(crate) sessions: Mutex<HashMap<QueryId, Weak<Session>>>,
     pub(crate) counts: Mutex<BTreeMap<String, Totals>>,
     /// Each query runs in a copy of this with a memory pool and scratch files of its own.
@@ -170,6 +173,8 @@ impl Engine {
             policies: PolicyStore::new(state.clone()),
             audit_retention_days: config.audit_retention_days,
             upkeep: Upkeep::new(config.auto_stats, state.clone()),
+            load_jobs: LoadJobs(state.clone()),
+            known_loads: Mutex::default(),
             sessions: Mutex::default(),
             counts: Mutex::default(),
             state,

@@ -47,6 +47,8 @@ pub enum Interruption {
     StoreDown,
     /// Or was changed, in this table.
     FileVanished(nyala_catalog::TableName),
+    /// Another statement changed rows that it had read and was to change.
+    Conflict,
 }
 
 impl Error {
@@ -60,6 +62,9 @@ impl Error {
                 Interruption::FileVanished(table.clone()),
                 error.to_string(),
             )),
+            nyala_storage::Error::Conflict(_) => {
+                Some(Self::Interrupted(Interruption::Conflict, error.to_string()))
+            }
             _ => error.is_outage().then(|| Self::store_down(error)),
         }
     }

@@ -6,6 +6,7 @@
 mod access;
 mod admission;
 mod cluster;
+mod compaction;
 mod compute_stats;
 mod cpu;
 mod definition;
@@ -13,6 +14,7 @@ mod engine;
 mod error;
 mod estimate;
 mod execution;
+mod loading;
 mod memory;
 mod monitor;
 mod planning;
@@ -33,9 +35,11 @@ mod write;
 
 pub use access::{Access, Administrators, Identity, groups_in_operating_system};
 pub use cluster::{Backend, ClusterConfig, Metric, Role};
+pub use compaction::{Compactor, Survey};
 pub use compute_stats::upkeep::{AutoStats, Outdated, StatisticsUpkeep, TableOverview};
 pub use engine::{Config, DataCacheConfig, Engine};
 pub use error::{Error, Interruption, Result};
+pub use loading::{Event, LoadReport, LoadRow, Loader};
 pub use memory::machine_memory_bytes;
 pub use monitor::{Activity, QueryDetails, SessionRow};
 pub use nyala_admission::{DEFAULT_GROUP, Order as AdmissionOrder, PoolReport};

@@ -305,12 +305,17 @@ impl Query {
     }
 
     pub(crate) fn announce_retry(&self, cause: &str) {
+        self.note_retry(cause);
+        self.status.send_modify(|status| status.is_admitted = false);
+    }
+
+    /// For an attempt that keeps the admission of the one before.
+    pub(crate) fn note_retry(&self, cause: &str) {
         let cause = self.origin.error_text(&cause);
         tracing::info!(?cause, "retrying");
         self.note_admission("Retry Cause", &cause);
         self.record.lock().retries.push(cause);
         self.note("Retrying");
-        self.status.send_modify(|status| status.is_admitted = false);
     }
 
     /// Waits for [`Self::announce_planned`], or for the end of a statement that never calls it.
@@ -378,6 +383,11 @@ impl Query {
             status.is_committing = outcome.is_ok();
         });
         outcome
+    }
+
+    /// For a statement that goes on after a commit, and can be stopped again.
+    pub(crate) fn end_commit(&self) {
+        self.status.send_modify(|status| status.is_committing = false);
     }
 
     pub(crate) fn record_write(&self, rows_by_partition: BTreeMap<String, u64>) {

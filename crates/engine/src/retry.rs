@@ -65,7 +65,9 @@ impl Retries {
                         engine.catalog.invalidate(table);
                         engine.storage.forget_listings();
                     }
-                    Interruption::NotStarted | Interruption::ExecutorLost => {}
+                    Interruption::NotStarted
+                    | Interruption::ExecutorLost
+                    | Interruption::Conflict => {}
                 }
                 cause
             }
@@ -93,6 +95,8 @@ impl Retries {
             Interruption::StoreDown => {
                 self.outage_began.get_or_insert_with(Instant::now).elapsed() < MAX_OUTAGE_WAIT
             }
+            // The write has tried again itself.
+            Interruption::Conflict => false,
             Interruption::FileVanished(_) => {
                 self.missed_files += 1;
                 self.missed_files <= MAX_MISSED_FILES

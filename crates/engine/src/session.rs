@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, OnceLock, Weak};
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use nyala_admission::{Placement, User};
 use nyala_functions::Context;
 use nyala_history::now_micros;
@@ -123,6 +124,19 @@ impl Session {
         sql: &str,
         overlay: &[(String, String)],
     ) -> Result<Arc<Query>> {
+        self.start(sql, overlay, |query| {
+            statement::run(Arc::clone(self), query, sql.to_owned()).boxed()
+        })
+        .await
+    }
+
+    /// The same for any `work`, which the history shows as `sql`.
+    pub(crate) async fn start(
+        &self,
+        sql: &str,
+        overlay: &[(String, String)],
+        work: impl FnOnce(Arc<Query>) -> BoxFuture<'static, Result<()>>,
+    ) -> Result<Arc<Query>> {
         let mut options = self.options.lock().clone();
         for (name, value) in overlay {
             self.apply_option(&mut options, name, value)?;
@@ -130,8 +144,7 @@ impl Session {
         let query = Arc::new(self.new_query(sql, options.values, &options.chosen));
         let count = self.activity.lock().0;
         *self.activity.lock() = (count + 1, query.origin.functions.start_micros);
-        let work = statement::run(Arc::clone(self), Arc::clone(&query), sql.to_owned());
-        self.engine.launch(Arc::clone(&query), work.boxed())?;
+        self.engine.launch(Arc::clone(&query), work(Arc::clone(&query)))?;
 
         let mut abandoned = CloseOnDrop(Some(&query));
         query.planned().await?;

@@ -1,19 +1,22 @@
 //! A statement's way from text to result. All of it runs on the query runtime, whose stacks have
 //! room for deep trees.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use datafusion_common::config::SpillCompression;
 use datafusion_execution::TaskContext;
 use datafusion_execution::config::SessionConfig;
 use datafusion_execution::disk_manager::DiskManager;
 use futures::{FutureExt, TryStreamExt};
-use nyala_catalog::{Table, TableKind};
+use nyala_catalog::{Table, TableKind, TableName};
 use nyala_exec::{QueryContext, QueryScratch};
 use nyala_options::{Level, QueryOptions};
 use nyala_physical::PhysicalPlan;
-use nyala_syntax::statement::{Set, Statement, TableChange};
+use nyala_storage::Snapshot;
+use nyala_syntax::statement::{LoadJobStatement, Set, Statement, TableChange};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
@@ -26,7 +29,8 @@ use crate::results::ResultSender;
 use crate::retry::Retries;
 use crate::rows::Rows;
 use crate::{
-    Access, Engine, Error, Query, Result, Session, compute_stats, definition, planning, write,
+    Access, Engine, Error, Query, Result, Session, compaction, compute_stats, definition, loading,
+    planning, write,
 };
 
 /// Unless BATCH_SIZE says otherwise.
@@ -44,6 +48,10 @@ pub(crate) struct StatementContext {
     pub memory_limit_bytes: usize,
     /// What a failed attempt has shown the estimate must be.
     pub least_bytes: u64,
+    /// For a load: what is to be written to each table.
+    pub given_rows: HashMap<TableName, RecordBatch>,
+    /// For a compaction: all that its one table is taken to have.
+    pub given_files: Option<Arc<Snapshot>>,
 }
 
 impl StatementContext {
@@ -87,6 +95,8 @@ impl StatementContext {
             scratch,
             memory_limit_bytes,
             least_bytes: 0,
+            given_rows: HashMap::new(),
+            given_files: None,
         })
     }
 
@@ -131,25 +141,29 @@ async fn attempt(
     query.note("Parsed");
     query.origin.trail.lock().kind = statement.kind();
     statements::authorize(&cx, &statement).await?;
-    let is_a_change = changes_state(&statement);
-    if is_a_change && cx.engine.is_read_only {
-        return Err(Error::analysis(
-            "nyala was started with --read-only, so it changes no definition and no file",
-        ));
-    }
-    if is_a_change {
+    if changes_state(&statement) {
+        require_writable(&cx.engine).await?;
         query.note_that_it_gives_a_receipt();
-    }
-    if !cx.engine.state.is_up().await && is_a_change {
-        return Err(Error::Execution(
-            "The state store cannot be reached, so nothing can be changed until it is back. Queries still run".to_owned(),
-        ));
     }
     match (run_parsed(session, query, &cx, statement).await, cx.scratch.ban()) {
         (Err(Error::MemoryLimit(cause)), Some(reason)) if !cause.contains(reason) => {
             Err(Error::MemoryLimit(format!("{cause}. It may not spill since {reason}")))
         }
         (outcome, _) => outcome.inspect(|()| note_tables(&cx)),
+    }
+}
+
+pub(crate) async fn require_writable(engine: &Engine) -> Result<()> {
+    if engine.is_read_only {
+        Err(Error::analysis(
+            "nyala was started with --read-only, so it changes no definition and no file",
+        ))
+    } else if engine.state.is_up().await {
+        Ok(())
+    } else {
+        Err(Error::Execution(
+            "The state store cannot be reached, so nothing can be changed until it is back. Queries still run".to_owned(),
+        ))
     }
 }
 
@@ -175,6 +189,11 @@ async fn run_parsed(
         }
         Statement::Insert(insert) => return write::insert(cx, query, &[*insert]).await,
         Statement::MultiInsert(inserts) => return write::insert(cx, query, &inserts).await,
+        Statement::Update(update) => return write::update(cx, query, &update).await,
+        Statement::Optimize(table) => return compaction::optimize(cx, query, &table).await,
+        Statement::LoadJob(statement) => {
+            Some(loading::statements::run(cx, query, statement).await?)
+        }
         Statement::CreateTable(create) if create.query().is_some() => {
             return write::create_as(cx, query, &create).await;
         }
@@ -238,6 +257,7 @@ fn changes_state(statement: &Statement) -> bool {
             | Set(_)
             | Use(_)
             | Show(_)
+            | Statement::LoadJob(LoadJobStatement::Show)
             | Describe { .. }
             | DescribeDatabase { .. }
             | Refresh { .. }
@@ -286,13 +306,17 @@ async fn explain(cx: &StatementContext, query: &Query, statement: &Statement) ->
             let (plan, target) = block_in_place(|| planning::plan_insert(cx, insert))?;
             (plan, Some(target))
         }
+        Statement::Update(update) => {
+            let (plan, target) = block_in_place(|| planning::plan_update(cx, update))?;
+            (plan, Some(target))
+        }
         Statement::CreateTable(create) => {
             let planned = write::plan_create_as(cx, create).await?;
             let nothing = || Error::analysis("The table already exists, so there is no plan");
             planned.map(|(plan, target)| (plan, Some(target))).ok_or_else(nothing)?
         }
         _ => {
-            return Err(Error::analysis("EXPLAIN takes a query, INSERT or CREATE TABLE AS SELECT"));
+            return Err(Error::analysis("The statement has no plan"));
         }
     };
     if !cx.access.trail.lock().hidden_tables.is_empty() {

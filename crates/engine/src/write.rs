@@ -1,25 +1,31 @@
-//! INSERT and CREATE TABLE AS SELECT. Until its commit a write can be stopped and leaves nothing;
+//! The statements that write rows. Until its commit a write can be stopped and leaves nothing;
 //! from then on it cannot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use datafusion_physical_plan::ExecutionPlanProperties;
 use itertools::Itertools;
 use nyala_physical::PhysicalPlan;
-use nyala_storage::{WriteMode, WriteTarget};
+use nyala_state::Lock;
+use nyala_storage::{Mark, WriteMode, WriteTarget};
 use nyala_syntax::ast;
 use nyala_syntax::statement::CreateTable;
 use tokio::task::block_in_place;
 
 use crate::estimate::{Estimate, Source};
-use crate::planning::Planned;
+use crate::execution::Admitted;
+use crate::planning::{Lowered, Planned};
 use crate::rows::Rows;
 use crate::statement::StatementContext;
-use crate::{Error, Query, Result, definition, planning};
+use crate::{Error, Interruption, Query, Result, definition, planning};
 
 /// What the writer of one stream is expected to hold of a file before it goes to disk.
 const WRITER_BYTES: u64 = 32 << 20;
+/// Only TRUNCATE, or a change of partitions, can spoil an attempt after the first.
+const MAX_ATTEMPTS: usize = 4;
+
+type Writes = Vec<(Planned, WriteTarget)>;
 
 /// Several inserts all read the tables as they were before any of them.
 pub(crate) async fn insert(
@@ -27,14 +33,38 @@ pub(crate) async fn insert(
     query: &Arc<Query>,
     inserts: &[ast::Insert],
 ) -> Result<()> {
+    let plan = || inserts.iter().map(|insert| planning::plan_insert(cx, insert)).try_collect();
+    change_rows(cx, query, &plan).await
+}
+
+pub(crate) async fn update(
+    cx: &StatementContext,
+    query: &Arc<Query>,
+    update: &ast::Update,
+) -> Result<()> {
+    change_rows(cx, query, &|| Ok(vec![planning::plan_update(cx, update)?])).await
+}
+
+/// A statement that has read rows which another has since changed runs again. It then keeps other
+/// writers out, and it keeps its admission, so it waits for none of them.
+async fn change_rows(
+    cx: &StatementContext,
+    query: &Arc<Query>,
+    plan: &(dyn Fn() -> Result<Writes> + Sync),
+) -> Result<()> {
     // What is written lasts, so it is not made from a listing that is a moment old.
     cx.engine.storage.forget_listings();
-    let plan = |insert| planning::plan_insert(cx, insert);
-    let writes: Vec<_> = block_in_place(|| inserts.iter().map(plan).try_collect())?;
-
+    let writes = block_in_place(plan)?;
     query.announce_planned();
-    write(cx, query, writes).await?;
-    Ok(())
+    let (mut writer, tentative) = Writer::admit(cx, query, &writes).await?;
+    let mut outcome = writer.write(writes, tentative, None).await;
+    for _ in 1..MAX_ATTEMPTS {
+        let Err(Error::Interrupted(Interruption::Conflict, cause)) = &outcome else { break };
+        query.end_commit();
+        query.note_retry(cause);
+        outcome = writer.write(block_in_place(plan)?, Vec::new(), None).await;
+    }
+    outcome.map(drop)
 }
 
 pub(crate) async fn create_as(
@@ -47,7 +77,7 @@ pub(crate) async fn create_as(
 
     query.set_fields(Rows::summary_fields())?;
     query.announce_planned();
-    let rows_written = write(cx, query, Vec::from_iter(planned)).await?;
+    let rows_written = write(cx, query, Vec::from_iter(planned), None).await?;
     query.send(Rows::summary(format!("Inserted {rows_written} row(s)")).batch).await;
     Ok(())
 }
@@ -64,8 +94,13 @@ pub(crate) async fn plan_create_as(
 
 /// The line that EXPLAIN puts above a write's plan.
 pub(crate) fn describe(target: &WriteTarget) -> String {
-    let overwrites = matches!(target.mode, WriteMode::Overwrite { .. });
-    format!("WRITE TO HDFS [{}, OVERWRITE={overwrites}]", target.table.name)
+    let (name, overwrites) =
+        (&target.table.name, matches!(target.mode, WriteMode::Overwrite { .. }));
+    match target.mode {
+        WriteMode::Upsert { .. } => format!("UPSERT INTO [{name}]"),
+        WriteMode::Replace => format!("CHANGE ROWS OF [{name}]"),
+        _ => format!("WRITE TO HDFS [{name}, OVERWRITE={overwrites}]"),
+    }
 }
 
 pub(crate) fn estimate(cx: &StatementContext, plan: &PhysicalPlan) -> Estimate {
@@ -78,37 +113,83 @@ pub(crate) fn estimate(cx: &StatementContext, plan: &PhysicalPlan) -> Estimate {
     Estimate { bytes: estimate.bytes.saturating_add(writers as u64 * WRITER_BYTES), ..estimate }
 }
 
-/// Commits all the writes or none. Returns the number of rows written.
-async fn write(
+/// Commits all the writes or none, and the first one with the `mark`. Returns the number of rows written.
+pub(crate) async fn write(
     cx: &StatementContext,
     query: &Arc<Query>,
-    writes: Vec<(Planned, WriteTarget)>,
+    writes: Writes,
+    mark: Option<Mark>,
 ) -> Result<u64> {
-    let tentative = writes.iter().map(|(planned, _)| cx.lower_tentatively(query, planned));
-    let tentative: Vec<_> = tentative.try_collect()?;
-    // The plans run one after another.
-    let estimates = tentative.iter().map(|lowered| estimate(cx, &lowered.plan));
-    let largest = estimates.max_by_key(|estimate| estimate.bytes).unwrap_or_default();
-    let admitted =
-        cx.admit(query, largest, writes.iter().all(|(planned, _)| planned.is_small)).await?;
-    let mut staged = Vec::with_capacity(writes.len());
-    for ((planned, target), tentative) in writes.into_iter().zip(tentative) {
-        let (lowered, time_before) = (admitted.lower(&planned, Some(tentative))?, query.cpu.used());
-        staged.push(admitted.stage(&planned, &lowered, target).await?);
-        // The peak of a later plan is hidden by that of the first.
-        if staged.len() == 1 {
-            cx.learn(query, &lowered.plan, query.cpu.used() - time_before);
-        }
+    let (mut writer, tentative) = Writer::admit(cx, query, &writes).await?;
+    writer.write(writes, tentative, mark).await
+}
+
+struct Writer<'a> {
+    cx: &'a StatementContext,
+    query: &'a Arc<Query>,
+    admitted: Admitted<'a>,
+    /// Of the primary-key tables, from the first commit on.
+    locks: Vec<Lock>,
+}
+
+impl<'a> Writer<'a> {
+    async fn admit(
+        cx: &'a StatementContext,
+        query: &'a Arc<Query>,
+        writes: &Writes,
+    ) -> Result<(Self, Vec<Lowered>)> {
+        let tentative = writes.iter().map(|(planned, _)| cx.lower_tentatively(query, planned));
+        let tentative: Vec<_> = tentative.try_collect()?;
+        // The plans run one after another.
+        let estimates = tentative.iter().map(|lowered| estimate(cx, &lowered.plan));
+        let largest = estimates.max_by_key(|estimate| estimate.bytes).unwrap_or_default();
+        let admitted =
+            cx.admit(query, largest, writes.iter().all(|(planned, _)| planned.is_small)).await?;
+        Ok((Self { cx, query, admitted, locks: Vec::new() }, tentative))
     }
-    query.note("Files staged");
-    query.begin_commit()?;
-    let mut rows_by_partition = BTreeMap::new();
-    for outcome in cx.engine.storage.commit_together(staged).await? {
-        for (partition, rows) in outcome.rows_by_partition {
-            *rows_by_partition.entry(partition).or_default() += rows;
+
+    async fn write(
+        &mut self,
+        writes: Writes,
+        tentative: Vec<Lowered>,
+        mut mark: Option<Mark>,
+    ) -> Result<u64> {
+        let (cx, query, storage) = (self.cx, self.query, &self.cx.engine.storage);
+        let tables = Vec::from_iter(writes.iter().map(|(_, target)| Arc::clone(&target.table)));
+        let (mut staged, mut tentative) = (Vec::with_capacity(writes.len()), tentative.into_iter());
+        for (planned, target) in writes {
+            let (lowered, time_before) =
+                (self.admitted.lower(&planned, tentative.next())?, query.cpu.used());
+            let mut write = self.admitted.stage(&planned, &lowered, target).await?;
+            write.mark = mark.take();
+            staged.push(write);
+            // The peak of a later plan is hidden by that of the first.
+            if staged.len() == 1 {
+                cx.learn(query, &lowered.plan, query.cpu.used() - time_before);
+            }
         }
+        query.note("Files staged");
+        let keyed = BTreeSet::from_iter(
+            tables.iter().filter(|table| table.is_keyed()).map(|table| &table.name),
+        );
+        for name in keyed.into_iter().skip(self.locks.len()) {
+            self.locks.push(storage.lock_writers(name).await?);
+        }
+        query.begin_commit()?;
+        let mut rows_by_partition = BTreeMap::new();
+        for (outcome, table) in storage.commit_together(staged).await?.into_iter().zip(tables) {
+            for (partition, rows) in outcome.rows_by_partition {
+                *rows_by_partition.entry(partition).or_default() += rows;
+            }
+            if let skipped @ 1.. = outcome.skipped_rows {
+                cx.query.functions.warn(format!(
+                    "Key already present in table '{}': {skipped} row(s) were not inserted",
+                    table.name
+                ));
+            }
+        }
+        let rows = rows_by_partition.values().sum();
+        query.record_write(rows_by_partition);
+        Ok(rows)
     }
-    let rows = rows_by_partition.values().sum();
-    query.record_write(rows_by_partition);
-    Ok(rows)
 }

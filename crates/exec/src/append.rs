@@ -38,12 +38,15 @@ impl AppendExec {
             }
             next_output += count;
         }
-        // DataFusion marks a literal's column as never NULL, which need not hold in the next input.
-        let first = inputs[0].schema();
-        let fields = first.fields().iter().map(|field| Field::clone(field).with_nullable(true));
-        let properties = unordered(Arc::new(Schema::new(Vec::from_iter(fields))), partitions);
+        let properties = unordered(nullable(&inputs[0].schema()), partitions);
         Ok(Self { inputs, turns, properties, metrics: ExecutionPlanMetricsSet::new() })
     }
+}
+
+/// DataFusion marks a literal's column as never NULL, which need not hold in the next input.
+pub(crate) fn nullable(schema: &Schema) -> Arc<Schema> {
+    let fields = schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
+    Arc::new(Schema::new(Vec::from_iter(fields)))
 }
 
 impl ExecutionPlan for AppendExec {

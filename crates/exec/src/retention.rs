@@ -25,7 +25,7 @@ pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
 }
 
 /// The array with no bytes of other rows in it, which a file would take too.
-pub(crate) fn unshared(array: &ArrayRef) -> Result<ArrayRef> {
+pub fn unshared(array: &ArrayRef) -> Result<ArrayRef> {
     // A slice of a collection still has the items of all the rows.
     let own = match array.data_type().is_nested() {
         true => take(array, &UInt32Array::from_iter_values(0..array.len() as u32), None)?,

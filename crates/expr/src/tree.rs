@@ -157,6 +157,10 @@ impl Expr {
         }
     }
 
+    pub fn is_call_of(&self, function: &str) -> bool {
+        matches!(&self.op, Op::Call(name) if &**name == function)
+    }
+
     pub fn as_literal(&self) -> Option<&Value> {
         match &self.op {
             Op::Literal(value) => Some(value),

@@ -18,11 +18,7 @@ pub fn test_each<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> BooleanBuff
 
 /// One bit for each pair. A slice of one value stands for that value in every pair.
 #[inline]
-pub(crate) fn test_pairs<T: Copy>(
-    left: &[T],
-    right: &[T],
-    test: impl Fn(T, T) -> bool,
-) -> BooleanBuffer {
+pub fn test_pairs<T: Copy>(left: &[T], right: &[T], test: impl Fn(T, T) -> bool) -> BooleanBuffer {
     match (left, right) {
         (_, &[b]) => test_each(left, |a| test(a, b)),
         (&[a], _) => test_each(right, |b| test(a, b)),

@@ -19,6 +19,7 @@ mod error;
 mod float_text;
 mod gather;
 mod hash;
+mod keys;
 mod listing;
 mod manual;
 mod mapping;
@@ -32,6 +33,7 @@ mod prepared;
 mod radix;
 mod registry;
 mod rounding;
+mod sequence;
 mod session;
 mod strings;
 #[cfg(test)]
@@ -43,9 +45,9 @@ pub use aggregate::{
     Running, TwoSteps, aggregate_udf, distinct_in_sketches, grouped_accumulator, running_aggregate,
     two_steps,
 };
-pub use analytic::window_udf;
+pub use analytic::{MAX_RUNNING_LAG, running_analytic, window_udf};
 pub use arithmetic::retype_as_decimal_v1;
-pub use bitmap::{set_positions, test_each};
+pub use bitmap::{set_positions, test_each, test_pairs};
 pub use buckets::{Bucket, BucketScheme};
 pub use builtin::{Builtin, Call, Implementation, TypingRule};
 pub use cast::{cast_can_fail, cast_kernel};
@@ -53,6 +55,7 @@ pub use compare::{Comparison, compare_kernel};
 pub use context::Context;
 pub use error::{Error, Result};
 pub use gather::gather;
+pub use keys::{KEY_HASH, WARN_UNLESS, can_be_key, key_hashes};
 pub use listing::{ListedFunction, listing};
 pub use manual::manual;
 pub use mapping::{Bytes, Fixed, Input, MAX_STRING_BYTES, Output, nulls_of};
@@ -61,5 +64,6 @@ pub use registry::{
     Argument, FunctionKind, Signature, builtins, can_fail, is_volatile, kernel, kind_of, names,
     resolve,
 };
+pub use sequence::{STEP_MASK, follows_time, in_time_order, pack_steps};
 pub use session::version;
 pub use vector::{Kernel, Vector};

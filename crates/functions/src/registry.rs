@@ -13,6 +13,7 @@ use crate::{Builtin, Call, Context, Error, Implementation, Kernel, Result};
 pub(crate) const FAMILIES: &[(&str, &[&[Builtin]])] = &[
     ("Aggregate functions", &[crate::aggregate::BUILTINS]),
     ("Analytic functions", &[crate::analytic::BUILTINS]),
+    ("Sequences of events", &[crate::sequence::BUILTINS]),
     ("Numbers", &[crate::arithmetic::BUILTINS, crate::math::BUILTINS, crate::rounding::BUILTINS]),
     (
         "Bits, bases and hashes",
@@ -20,6 +21,7 @@ pub(crate) const FAMILIES: &[(&str, &[&[Builtin]])] = &[
             crate::bits::BUILTINS,
             crate::buckets::BUILTINS,
             crate::hash::BUILTINS,
+            crate::keys::BUILTINS,
             crate::radix::BUILTINS,
         ],
     ),
@@ -87,6 +89,14 @@ pub struct Signature {
     pub name: Arc<str>,
     pub parameters: Vec<Type>,
     pub returns: Type,
+    /// Settings that a call spells as arguments, but that its rows do not carry.
+    pub constants: Vec<Value>,
+}
+
+impl Signature {
+    pub fn new(name: &str, parameters: Vec<Type>, returns: Type) -> Self {
+        Self { name: name.into(), parameters, returns, constants: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -128,7 +138,7 @@ pub fn resolve(name: &str, args: &[Argument]) -> Result<Signature> {
     let ((_, parameters, returns), builtin) = candidates
         .min_by(|((a, ..), _), ((b, ..), _)| a.cmp(b))
         .ok_or_else(|| no_overload(name, args, entries))?;
-    let mut signature = Signature { name: builtin.name().into(), parameters, returns };
+    let mut signature = Signature::new(builtin.name(), parameters, returns);
     if let Some(rule) = builtin.typing {
         rule(&mut signature, args)?;
     }

@@ -1,6 +1,19 @@
 //! Work that a server does unasked. Each job runs in one process of a cluster at a time.
 
+mod compaction;
+mod kafka;
+mod loading;
 mod schedule;
 mod statistics;
 
+use std::sync::Arc;
+
+pub use compaction::keep_compacting;
+pub use loading::keep_loading;
+use nyala_engine::Engine;
 pub use statistics::keep_statistics;
+
+/// Runs every job that the node has, until it is dropped.
+pub async fn run_all(engine: &Arc<Engine>) {
+    tokio::join!(keep_statistics(engine), keep_compacting(engine), keep_loading(engine));
+}

@@ -11,7 +11,9 @@ const MAX_NODES: usize = 64;
 /// Keeps the estimates.
 pub(crate) fn share_common_expressions(plan: &mut Plan, names: &mut Columns) {
     plan.walk_up_mut(&mut |plan| {
-        if matches!(plan.operator, Operator::Aggregate { .. } | Operator::Compute(_)) {
+        if matches!(plan.operator, Operator::Aggregate { .. } | Operator::Compute(_))
+            && plan.computing_scan(names).is_none()
+        {
             hoist(plan, names);
         }
     });

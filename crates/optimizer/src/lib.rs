@@ -17,6 +17,8 @@ mod inline_shared;
 mod join_order;
 mod limit_ranks;
 mod limit_windows;
+mod look_up;
+mod materialize;
 mod number_strings;
 mod outer_to_anti;
 mod outer_to_inner;
@@ -35,7 +37,8 @@ use nyala_functions::Context;
 use nyala_plan::{Operator, Plan, QueryPlan};
 use simplify::Simplifier;
 
-pub use prune_buckets::{matching_buckets, meeting_columns};
+pub use look_up::looked_up_keys;
+pub use prune_buckets::{grouping_columns, matching_buckets, meeting_columns};
 pub use prune_partitions::{matching_partitions, take_partition_predicates};
 
 /// A valid query that no rewrite can make runnable.
@@ -130,7 +133,11 @@ pub fn arrange(query: &mut QueryPlan, settings: Settings) {
     if settings.plan_rewrites {
         number_strings::number_strings(query, &estimator, settings.memory_bytes);
     }
+    if materialize::materialize(query) {
+        prune_columns::prune_columns(query);
+    }
     if settings.runtime_filters {
+        query.plans_mut().for_each(look_up::plan_lookup_joins);
         runtime_filters::place_runtime_filters(query);
     }
     if settings.expression_rewrites {

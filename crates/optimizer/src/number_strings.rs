@@ -174,11 +174,7 @@ fn share_numbered(
         [&number].into_iter().chain(&values).map(|of| (names.copy(of), of)).collect();
     let calls = outputs.into_iter().zip(&copies[1..]).map(|(output, (value, _))| AggregateCall {
         output: output.id,
-        function: Signature {
-            name: "any_value".into(),
-            parameters: vec![value.ty.clone()],
-            returns: output.ty,
-        },
+        function: Signature::new("any_value", vec![value.ty.clone()], output.ty),
         args: vec![value.expr()],
         distinct: false,
     });

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use arrow::array::ArrayRef;
 use nyala_catalog::Table;
 use nyala_expr::{Column, Expr, Op};
 use nyala_functions::{Bucket, BucketScheme, Comparison};
-use nyala_plan::{ColumnSet, Operator, QueryPlan, Scan};
+use nyala_plan::{ColumnSet, Operator, QueryPlan, Scan, Window};
 use nyala_types::{Type, Value};
 
 /// So many combinations of values would leave out hardly any bucket.
@@ -14,6 +15,20 @@ const MAX_LOOKED_UP_KEYS: usize = 10_000;
 /// In every scheme, since that may differ from file to file. `None` if any bucket could match.
 pub fn matching_buckets(scan: &Scan, table: &Table) -> Option<Vec<Bucket>> {
     let (indexes, count) = table.bucket_key()?;
+    let columns = wanted_keys(scan, indexes)?;
+    let keys = columns[0].0.len();
+    let mut buckets = BTreeSet::new();
+    for scheme in BucketScheme::ALL {
+        if columns.iter().all(|(_, ty)| scheme.supports(ty)) {
+            let hashes = scheme.hashes(columns.iter().map(|(array, ty)| (array, *ty)), keys);
+            buckets.extend(hashes.into_iter().map(|hash| scheme.bucket(hash, count)));
+        }
+    }
+    Some(Vec::from_iter(buckets))
+}
+
+/// Columns that hold every combination of values of these that the predicates allow, if those are few.
+pub(crate) fn wanted_keys(scan: &Scan, indexes: Vec<usize>) -> Option<Vec<(ArrayRef, &Type)>> {
     let mut allowed = Vec::new();
     for index in indexes {
         let column = scan.column_at(index)?;
@@ -28,15 +43,7 @@ pub fn matching_buckets(scan: &Scan, table: &Table) -> Option<Vec<Bucket>> {
         stride *= list.len();
         (array, *ty)
     });
-    let columns: Vec<_> = combinations.collect();
-    let mut buckets = BTreeSet::new();
-    for scheme in BucketScheme::ALL {
-        if columns.iter().all(|(_, ty)| scheme.supports(ty)) {
-            let hashes = scheme.hashes(columns.iter().map(|(array, ty)| (array, *ty)), keys);
-            buckets.extend(hashes.into_iter().map(|hash| scheme.bucket(hash, count)));
-        }
-    }
-    Some(Vec::from_iter(buckets))
+    Some(combinations.collect())
 }
 
 /// Values of the column, among which are all those for which `term` can be true.
@@ -77,4 +84,31 @@ pub fn meeting_columns(query: &QueryPlan) -> ColumnSet {
         });
     }
     columns
+}
+
+/// The keys of aggregations and windows, and the columns that reach them only under another id.
+pub fn grouping_columns(query: &QueryPlan) -> ColumnSet {
+    let mut keys = ColumnSet::new();
+    for plan in query.shared.iter().chain([&query.root]) {
+        plan.walk(&mut |plan| match &plan.operator {
+            Operator::Aggregate { keys: own, .. }
+            | Operator::Window(Window { partition_by: own, .. }) => {
+                keys.extend(own.iter().map(|key| key.id));
+            }
+            Operator::Compute(columns) => {
+                let copied = columns.iter().filter(|(id, _)| keys.contains(id));
+                keys.extend(Vec::from_iter(copied.filter_map(|(_, expr)| expr.as_column())));
+            }
+            Operator::Union { columns, sources } => {
+                let pairs = sources.iter().flat_map(|sources| columns.iter().zip(sources));
+                keys.extend(Vec::from_iter(
+                    pairs
+                        .filter(|(column, _)| keys.contains(&column.id))
+                        .map(|(_, source)| *source),
+                ));
+            }
+            _ => {}
+        });
+    }
+    keys
 }

@@ -142,7 +142,6 @@ fn recombiner(call: &AggregateCall) -> Option<&'static str> {
 }
 
 fn reaggregate(output: ColumnId, name: &str, arg: Expr) -> AggregateCall {
-    let function =
-        Signature { name: name.into(), parameters: vec![arg.ty.clone()], returns: arg.ty.clone() };
+    let function = Signature::new(name, vec![arg.ty.clone()], arg.ty.clone());
     AggregateCall { output, function, args: vec![arg], distinct: false }
 }

@@ -141,6 +141,8 @@ options! {
     TIMEZONE(Regular) timezone: Tz = Tz::UTC, values::timezone;
     /// A TIMESTAMP that converts to or from seconds since 1970 is in `TIMEZONE`, not in UTC.
     USE_LOCAL_TZ_FOR_UNIX_TIMESTAMP_CONVERSIONS(Advanced) use_local_tz_for_unix_timestamp_conversions: bool = false, values::boolean;
+    /// Merge the sorted files of a `SORT BY` table, in place of sorting or hashing their rows.
+    USE_SORT_ORDER(Regular) use_sort_order: bool = true, values::boolean;
     /// String functions count UTF-8 characters instead of bytes.
     UTF8_MODE(Regular) utf8_mode: bool = false, values::boolean;
     /// A column of VALUES that holds CHARs of several lengths is VARCHAR, so that none is padded.

@@ -1,7 +1,9 @@
 //! Formulas for the memory and time of each step, and the peak that the steps come to together.
 
+use nyala_catalog::FileOrder;
 use nyala_expr::Column;
 use nyala_plan::Scan;
+use nyala_storage::ScanOrder;
 use nyala_types::Type;
 
 use crate::{Lowering, PlanNode, Step};
@@ -42,6 +44,8 @@ pub enum Flow {
     Blocking,
     /// The second first, and then the first while it gives rows.
     Joining,
+    /// All at once, while it gives rows.
+    Merging,
 }
 
 impl Demand {
@@ -74,6 +78,35 @@ impl Lowering<'_> {
             own_seconds: rows * scan.columns.len() as f64 * SECONDS_PER_SCANNED_VALUE,
             input_bytes: statistics.file_bytes,
             ..Demand::default()
+        }
+    }
+
+    /// Each stream reads so many runs at once, and sorts the rest of its share of the `rows`.
+    pub(crate) fn merging_demand(
+        &mut self,
+        scan: &Scan,
+        output: &[Column],
+        (streams, runs, is_by_partition): (usize, Option<&FileOrder>, bool),
+        rows: f64,
+    ) -> Demand {
+        let (depth, sorted_rows) =
+            runs.map_or((0, 0), |runs| (runs.largest_runs_held as usize, runs.row_count));
+        let unsorted_share =
+            1.0 - sorted_rows as f64 / scan.statistics.row_count.max(sorted_rows).max(1) as f64;
+        let variable_bytes =
+            rows * unsorted_share * (2.0 * self.row_bytes(output) + SORT_INDEX_BYTES);
+        let one = self.scan_demand(scan, output, 1);
+        let run_rows = sorted_rows / runs.map_or(1, |runs| runs.run_count.max(1));
+        let more_rows = run_rows
+            .min((self.environment.batch_rows * (ScanOrder::BATCHES_AT_ONCE - 1)) as u64)
+            as f64;
+        let partitions = scan.partitions.as_ref().filter(|_| is_by_partition).map_or(1, Vec::len);
+        let depth = depth.div_ceil(partitions.max(1));
+        Demand {
+            fixed_bytes: (one.fixed_bytes + more_rows * self.row_bytes(output))
+                * (streams * depth.max(1)) as f64,
+            variable_bytes,
+            ..one
         }
     }
 
@@ -163,6 +196,10 @@ impl PlanNode {
             match (self.demand.flow, index) {
                 (Flow::Streaming, _) | (Flow::Joining, 0) => {
                     while_giving_rows = while_giving_rows.max(own + input.while_giving_rows);
+                }
+                (Flow::Merging, _) => {
+                    at_most = at_most.max(while_giving_rows + input.at_most);
+                    while_giving_rows += input.while_giving_rows;
                 }
                 _ => {}
             }

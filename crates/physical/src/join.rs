@@ -109,7 +109,11 @@ impl Lowering<'_> {
                 .then(|| format!("runtime filters: {}", described_filters.join(", "))),
         );
 
-        let label = if keys.is_empty() { "NESTED LOOP JOIN" } else { "HASH JOIN" };
+        let label = match runtime_filters.iter().any(|(_, key)| keys[*key].is_for_lookup()) {
+            _ if keys.is_empty() => "NESTED LOOP JOIN",
+            true => "LOOKUP JOIN",
+            false => "HASH JOIN",
+        };
         let demand = self.join_demand(&build);
         let spec = JoinSpec {
             kind: join.kind,

@@ -10,6 +10,7 @@ mod demand;
 mod exchange;
 mod join;
 mod join_meeting;
+mod merging;
 mod nested;
 mod network;
 mod node;
@@ -55,6 +56,8 @@ pub struct Environment<'a> {
     pub functions: &'a Context,
     pub max_streams: usize,
     pub batch_rows: usize,
+    /// The most that the query may hold on one executor.
+    pub memory_bytes: usize,
     pub read_options: ReadOptions,
     /// From before the query's joins were put in order.
     pub query_signature: u64,
@@ -88,7 +91,9 @@ pub fn lower_write(
     let mut step = lowering.lower(&query.root, query.output_ids().collect())?;
     let column = |name: &String| query.output.iter().find(|(label, _)| label == name);
     let is_constant = |key: &Column| query.root.is_constant(key.id);
-    let keys = query.output[table.data_columns().len()..].iter().map(|(_, key)| key.clone());
+    let is_origin = |label: &str| QueryPlan::ORIGIN_LABELS.contains(&label);
+    let keys = query.output.iter().skip(table.data_columns().len());
+    let keys = keys.filter(|(label, _)| !is_origin(label)).map(|(_, key)| key.clone());
     let keys: Vec<_> = keys.filter(|key| !is_constant(key)).collect();
     if query.root.estimated_rows < MIN_PARALLEL_ROWS {
         step = lowering.gather(step);
@@ -167,6 +172,8 @@ struct Lowering<'a> {
     stays_on_first: bool,
     /// How many such exchanges there are so far.
     network_exchanges: usize,
+    /// For the scans and unions that are to merge, by their first keys.
+    orders: HashMap<ColumnId, merging::Order>,
 }
 
 impl<'a> Lowering<'a> {
@@ -185,6 +192,7 @@ impl<'a> Lowering<'a> {
             reader_copies_strings: false,
             stays_on_first: false,
             network_exchanges: 0,
+            orders: HashMap::new(),
         };
         lowering.lower_shared(query)?;
         Ok(lowering)
@@ -205,7 +213,7 @@ impl<'a> Lowering<'a> {
             _ => self.reader_copies_strings = false,
         }
         let mut step = match &plan.operator {
-            Operator::Scan(scan) => self.scan(scan, &needed, None),
+            Operator::Scan(scan) => self.scan(scan, &needed, None, &[]),
             Operator::Values { columns, rows } => self.values(columns, rows),
             Operator::Shared { index, columns } => {
                 self.read_shared(*index, columns, plan.estimated_rows)
@@ -216,7 +224,10 @@ impl<'a> Lowering<'a> {
             Operator::Join(join) if join.is_subplan => self.subplan(plan, join, &needed),
             Operator::Join(join) => self.join(plan, join, &needed),
             Operator::Filter(terms) => self.filter(plan, terms, &needed),
-            Operator::Compute(columns) => self.compute(plan, columns, &needed),
+            Operator::Compute(columns) => match plan.computing_scan(self.names) {
+                Some(scan) => self.scan(scan, &needed, None, columns),
+                None => self.compute(plan, columns, &needed),
+            },
             Operator::Expand { columns, variants } => self.expand(plan, columns, variants, &needed),
             Operator::Aggregate { keys, calls } => self.aggregate(plan, keys, calls),
             Operator::Window(window) => self.window(plan, window, &needed),
@@ -236,6 +247,12 @@ impl<'a> Lowering<'a> {
     /// Lowers the first input, with what the operator reads itself and what it passes on.
     fn input(&mut self, plan: &Plan, passed_on: &ColumnSet) -> Result<Step> {
         self.lower(&plan.inputs[0], passed_on | &plan.operator.read_columns())
+    }
+
+    /// The same, with no other columns.
+    fn narrow_input(&mut self, plan: &Plan, passed_on: &ColumnSet) -> Result<Step> {
+        let input = self.input(plan, passed_on)?;
+        self.narrow(input, &(passed_on | &plan.operator.read_columns()))
     }
 
     /// A step of one operator, which is given the first input's estimate and site until it has its own.

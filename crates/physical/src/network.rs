@@ -38,6 +38,8 @@ pub enum Division {
     Pieces,
     /// The executor's rank is the remainder of the file's bucket.
     Buckets,
+    /// Each executor has all the files, and reads its own range of keys from them.
+    Ranges,
 }
 
 /// Where the rows of a step are.
@@ -49,6 +51,9 @@ pub(crate) enum Site {
     /// Each row on one executor. If there are keys, their hash or else their bucket chose it. Each
     /// key is given as the columns that hold its value.
     Spread(Vec<Vec<ColumnId>>, Option<ByBucket>),
+    /// Each row on the executor that has the range of its key, which is in any of these columns. No
+    /// exchange can bring other rows there.
+    Ranged(Vec<ColumnId>),
     /// Each row on all.
     Copied,
 }
@@ -61,34 +66,41 @@ impl Site {
     }
 
     pub fn is_spread(&self) -> bool {
-        matches!(self, Self::Spread(..))
+        matches!(self, Self::Spread(..) | Self::Ranged(_))
     }
 
     pub fn keys(&self) -> &[Vec<ColumnId>] {
         match self {
             Self::Spread(keys, _) => keys,
-            Self::First | Self::Copied => &[],
+            Self::First | Self::Ranged(_) | Self::Copied => &[],
         }
     }
 
     pub fn by_bucket(&self) -> Option<&ByBucket> {
         match self {
             Self::Spread(_, by_bucket) => by_bucket.as_ref(),
-            Self::First | Self::Copied => None,
+            Self::First | Self::Ranged(_) | Self::Copied => None,
         }
     }
 
     /// Whether all the rows that agree in `columns` are on one executor.
     pub fn keeps_together(&self, columns: &[Column]) -> bool {
         let is_given = |key: &Vec<_>| columns.iter().any(|column| key.contains(&column.id));
-        !self.is_spread() || (!self.keys().is_empty() && self.keys().iter().all(is_given))
+        match self {
+            Self::Spread(keys, _) => !keys.is_empty() && keys.iter().all(is_given),
+            Self::Ranged(key) => is_given(key),
+            Self::First | Self::Copied => true,
+        }
     }
 
     /// Notes that the column `copy` has the values of `source`.
     pub fn equate(&mut self, copy: ColumnId, source: ColumnId) {
-        if let Self::Spread(keys, _) = self {
-            keys.iter_mut().filter(|key| key.contains(&source)).for_each(|key| key.push(copy));
-        }
+        let keys = match self {
+            Self::Spread(keys, _) => keys,
+            Self::Ranged(key) => std::slice::from_mut(key),
+            Self::First | Self::Copied => return,
+        };
+        keys.iter_mut().filter(|key| key.contains(&source)).for_each(|key| key.push(copy));
     }
 }
 

@@ -51,6 +51,7 @@ pub struct PlanNode {
 pub struct ScanFacts {
     pub table: String,
     pub file_count: usize,
+    pub row_count: u64,
     /// Those that are read, and all that the table has.
     pub partitions: (usize, usize),
     pub partition_keys: Vec<String>,

@@ -11,6 +11,7 @@ use datafusion_physical_plan::sorts::sort;
 use datafusion_physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use itertools::Itertools;
 use nyala_exec::{Routing, SortExec};
+use nyala_expr::Column;
 use nyala_plan::{ColumnSet, Operator, Plan, SortKey};
 
 use crate::network::Site;
@@ -27,8 +28,7 @@ impl Lowering<'_> {
         fetch: Option<usize>,
         needed: &ColumnSet,
     ) -> Result<Step> {
-        let input = self.input(plan, needed)?;
-        let input = self.narrow(input, &(needed | &plan.operator.read_columns()))?;
+        let input = self.narrow_input(plan, needed)?;
         self.sort_all(input, keys, fetch)
     }
 
@@ -47,7 +47,7 @@ impl Lowering<'_> {
                 self.sort(input, keys, fetch.filter(|n| (1..=MAX_TOP_N_ROWS).contains(n)), &needed)?
             }
             Operator::Scan(scan) => {
-                let mut step = self.scan(scan, &needed, fetch)?;
+                let mut step = self.scan(scan, &needed, fetch, &[])?;
                 step.node.estimated_rows = plan.estimated_rows;
                 step
             }
@@ -62,6 +62,20 @@ impl Lowering<'_> {
         ];
         step.node.detail = parts.iter().flatten().join(" ");
         Ok(step)
+    }
+
+    /// Streams in the `order`, which starts with the `keys`. The rows that agree in those are in one.
+    pub(crate) fn sort_groups(
+        &mut self,
+        input: Step,
+        keys: &[Column],
+        order: &[SortKey],
+    ) -> Result<Step> {
+        if keys.is_empty() {
+            return self.sort_all(input, order, None);
+        }
+        let distributed = self.distribute_by(input, keys)?;
+        self.sort_streams(distributed, order, None)
     }
 
     /// Sorts the streams in parallel and merges them into one.
@@ -102,16 +116,27 @@ impl Lowering<'_> {
             return Ok(input);
         };
         let (source, demand) = (Arc::clone(&input.exec), self.sort_demand(&input, fetch));
+        let known = source.output_ordering().into_iter().flatten();
+        let sorted_keys =
+            known.zip(&ordering).take_while(|(known, wanted)| known == wanted).count();
         let mut step = if fetch.is_some() {
             let exec = sort::SortExec::new(ordering, source).with_preserve_partitioning(true);
             self.step_over("TOP-N", exec.with_fetch(fetch), input)
         } else if source.equivalence_properties().ordering_satisfy(ordering.clone())? {
             return Ok(input);
         } else {
-            self.step_over("SORT", SortExec::new(source, ordering), input)
+            self.step_over("SORT", SortExec::new(source, ordering).after(sorted_keys), input)
         };
-        step.node.lines.push(format!("order by: {}", self.describe_order(keys)));
-        step.node.demand = demand;
+        let keys = keys.iter().unique_by(|key| key.column.id).cloned().collect_vec();
+        step.node.lines.push(format!("order by: {}", self.describe_order(&keys)));
+        if sorted_keys > 0 && fetch.is_none() {
+            step.node.detail = format!(
+                "WITHIN {}",
+                self.names_of(keys[..sorted_keys].iter().map(|key| key.column.id))
+            );
+        } else {
+            step.node.demand = demand;
+        }
         if let Some(rows) = fetch {
             step.node.detail = format!("LIMIT={rows}");
             step.node.estimated_rows = step.node.estimated_rows.min(rows as f64);

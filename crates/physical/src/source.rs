@@ -13,9 +13,10 @@ use itertools::Itertools;
 use nyala_exec::{AppendExec, RuntimeFilterId, SharedExec, SharedResult};
 use nyala_expr::{Column, ColumnId, Expr, evaluate_constant, schema_of};
 use nyala_plan::{ColumnSet, Operator, Plan, QueryPlan, Scan};
-use nyala_storage::{ScanExec, ScanSpec};
+use nyala_storage::{KeyLookup, ScanExec, ScanSpec};
 
 use crate::buckets::describe_buckets;
+use crate::merging::Order;
 use crate::network::{Division, Site};
 use crate::{Lowering, PlanNode, ScanFacts, Step};
 
@@ -36,28 +37,37 @@ impl Lowering<'_> {
         scan: &Scan,
         needed: &ColumnSet,
         limit: Option<usize>,
+        computed: &[(ColumnId, Expr)],
     ) -> Result<Step> {
         if scan.table.is_system() {
             return self.system_scan(scan, needed);
         }
+        let order = scan.columns.iter().find_map(|(column, _)| self.orders.remove(&column.id));
         let columns = scan.columns.iter().map(|(column, _)| column);
-        let output: Vec<_> =
+        let mut output: Vec<_> =
             columns.filter(|column| needed.contains(&column.id)).cloned().collect();
-        let options = self.environment.read_options.for_table(scan.table.matches_columns_by_name());
+        let (lookup, lookup_line) = lookup_of(scan).unzip();
         let spec = ScanSpec {
             columns: scan.columns.clone(),
             predicates: scan.predicates.clone(),
             output: output.iter().map(|column| column.id).collect(),
-            runtime_filters: (scan.runtime_filters.iter())
+            computed: computed.to_vec(),
+            order: order.as_ref().map(|order| order.of_scan.clone()),
+            lookup,
+            runtime_filters: scan
+                .runtime_filters
+                .iter()
                 .map(|(id, key)| (RuntimeFilterId(*id), key.clone()))
                 .collect(),
             limit,
-            options,
+            options: self.environment.read_options.for_table(scan.table.matches_columns_by_name()),
         };
-        let (site, division) = match self.site_of_buckets(scan) {
-            Some(site) => (site, Division::Buckets),
-            None if self.network().is_some() => (Site::ANYWHERE, Division::Pieces),
-            None => (Site::First, Division::AllOnFirst),
+        output.extend(computed.iter().map(|(id, expr)| Column { id: *id, ty: expr.ty.clone() }));
+        let (site, division) = match (&order, self.site_of_buckets(scan)) {
+            _ if self.network().is_none() => (Site::First, Division::AllOnFirst),
+            (Some(order), _) if order.divides_executors => (Site::ANYWHERE, Division::Ranges),
+            (None, Some(site)) => (site, Division::Buckets),
+            _ => (Site::ANYWHERE, Division::Pieces),
         };
         let files = (self.environment.files)(scan, division);
         let buckets = describe_buckets(scan, &files, division);
@@ -75,11 +85,20 @@ impl Lowering<'_> {
             crate::node::abbreviated(files.files.iter().map(|file| file.bytes).sum::<u64>() as f64)
         );
         let facts = facts_of(scan, files.files.len(), partitions);
-        let streams = self.streams_for(scan.statistics.row_count as f64 * self.share_of(&site));
+        let rows = scan.statistics.row_count as f64 * self.share_of(&site);
+        let streams = order.as_ref().map_or(self.streams_for(rows), Order::streams);
         let exec = ScanExec::new(Arc::clone(self.environment.storage), files, spec, streams)?;
 
         self.applied_filters.extend(scan.runtime_filters.iter().map(|(id, _)| *id));
-        let demand = self.scan_demand(scan, &output, streams);
+        let demand = match &order {
+            Some(order) => self.merging_demand(
+                scan,
+                &output,
+                (streams, order.runs_of(scan), order.of_scan.is_by_partition),
+                rows,
+            ),
+            None => self.scan_demand(scan, &output, streams),
+        };
         let mut step = self.step("SCAN", exec, output, Vec::new());
         (step.node.demand, step.node.site, step.node.scan) = (demand, site, Some(facts));
         step.node.detail =
@@ -90,8 +109,11 @@ impl Lowering<'_> {
         let lines = &mut step.node.lines;
         lines.push(size);
         lines.extend(buckets);
+        lines.extend(lookup_line);
+        lines.extend(order.map(|order| self.describe_merge(scan, &order)));
         lines.extend(self.nested_columns(scan));
         lines.extend(self.line("predicates", &scan.predicates));
+        lines.extend(self.line("computed", computed.iter().map(|(_, expr)| expr)));
         lines.extend((!filters.is_empty()).then(|| format!("runtime filters: {filters}")));
         Ok(step)
     }
@@ -136,8 +158,10 @@ impl Lowering<'_> {
             .into_iter()
             .map(|step| if is_spread { self.for_all_executors(step) } else { step });
         let (execs, nodes) = steps.map(|step| (step.exec, step.node)).unzip();
-        let mut step =
-            self.step("UNION", AppendExec::new(execs, streams)?, columns.to_vec(), nodes);
+        let mut step = match columns.iter().find_map(|column| self.orders.remove(&column.id)) {
+            Some(order) => self.merging_union(execs, columns, nodes, &order),
+            None => self.step("UNION", AppendExec::new(execs, streams)?, columns.to_vec(), nodes),
+        };
         step.node.site = if is_spread { Site::ANYWHERE } else { Site::First };
         Ok(step)
     }
@@ -204,6 +228,19 @@ impl Lowering<'_> {
     }
 }
 
+/// With its line of EXPLAIN.
+fn lookup_of(scan: &Scan) -> Option<(KeyLookup, String)> {
+    if let Some(hashes) = &scan.key_hashes {
+        return Some((
+            KeyLookup::Hashes(Arc::clone(hashes)),
+            format!("key index: {} key(s)", hashes.len()),
+        ));
+    }
+    let hash = scan.key_hash()?;
+    let (id, _) = scan.runtime_filters.iter().find(|(_, key)| *key == hash)?;
+    Some((KeyLookup::Filter(RuntimeFilterId(*id)), format!("key index: the keys of RF{id:03}")))
+}
+
 fn facts_of(scan: &Scan, file_count: usize, partitions: (usize, usize)) -> ScanFacts {
     let mut tested = ColumnSet::new();
     for predicate in &scan.predicates {
@@ -213,6 +250,7 @@ fn facts_of(scan: &Scan, file_count: usize, partitions: (usize, usize)) -> ScanF
     ScanFacts {
         table: scan.table.name.to_string(),
         file_count,
+        row_count: scan.statistics.row_count,
         partitions,
         partition_keys: match scan.table.range_column() {
             Some(index) => vec![scan.table.columns[index].name.clone()],

@@ -13,7 +13,8 @@ use nyala_exec::{
 };
 use nyala_expr::{Column, ColumnId, Expr, schema_of};
 use nyala_functions::{
-    FunctionKind, aggregate_udf, kind_of, resolve, running_aggregate, window_udf,
+    FunctionKind, MAX_RUNNING_LAG, aggregate_udf, kind_of, resolve, running_aggregate,
+    running_analytic, window_udf,
 };
 use nyala_plan::{ColumnSet, Frame, Plan, SortKey, Window, WindowCall};
 use nyala_types::{Type, Value};
@@ -27,24 +28,27 @@ impl Lowering<'_> {
         window: &Window,
         needed: &ColumnSet,
     ) -> Result<Step> {
-        let input = self.input(plan, needed)?;
-        let input = self.narrow(input, &(needed | &plan.operator.read_columns()))?;
         let keys: Vec<_> = window.partition_by.iter().unique().cloned().collect();
         if let [call] = &window.calls[..]
             && &*call.function.name == Window::KEY_NUMBER
         {
+            let input = self.narrow_input(plan, needed)?;
             return Ok(self.number_keys(input, &keys, call.column()));
         }
-        let input = self.limit_ranks(input, window);
         let order =
             keys.iter().cloned().map(SortKey::ascending).chain(window.order_by.iter().cloned());
         let order: Vec<_> = order.collect();
-        let input = if keys.is_empty() {
-            self.sort_all(input, &order, None)?
-        } else {
-            let distributed = self.distribute_by(input, &keys)?;
-            self.sort_streams(distributed, &order, None)?
-        };
+        // Dropping the rows that cannot rank beats sorting them within their partitions.
+        let merge = self.plan_merge(&plan.inputs[0], &keys, &window.order_by);
+        let input =
+            match merge.filter(|it| window.rank_limit.is_none() || it.keys.len() == order.len()) {
+                Some(merge) => self.merged_input(plan, merge, &order, needed)?,
+                None => {
+                    let input = self.narrow_input(plan, needed)?;
+                    let input = self.limit_ranks(input, window);
+                    self.sort_groups(input, &keys, &order)?
+                }
+            };
 
         let added: Vec<_> = window.calls.iter().map(WindowCall::column).collect();
         let kept: ColumnSet = input.columns.iter().chain(&added).map(|column| column.id).collect();
@@ -121,7 +125,7 @@ impl Lowering<'_> {
         step
     }
 
-    /// DataFusion's operators, for lag, lead, and frames that slide.
+    /// DataFusion's operators, for `lead`, a far `lag`, and frames that slide.
     fn row_by_row(
         &mut self,
         input: Step,
@@ -219,10 +223,12 @@ fn stages_of(calls: &[WindowCall]) -> Result<([Stage; 3], Vec<&WindowCall>)> {
 
 /// The call as one that [`WindowExec`] computes, if it is one.
 fn in_batches(call: &WindowCall) -> Option<Analytic> {
+    let offset = call.args.get(1).and_then(Expr::as_literal).and_then(Value::as_int);
     let reach = match (&*call.function.name, &call.frame) {
         ("row_number", _) => return Some(Analytic::RowNumber),
         ("rank", _) => return Some(Analytic::Rank),
         ("dense_rank", _) => return Some(Analytic::DenseRank),
+        ("lag", _) if offset.is_some_and(|rows| rows > MAX_RUNNING_LAG) => return None,
         (_, Frame { start: None, end: None, .. }) => Reach::Partition,
         (_, Frame { start: None, end: Some(Value::Int(0)), peers: true }) => Reach::Peers,
         (_, Frame { start: None, end: Some(Value::Int(0)), peers: false }) => Reach::Row,
@@ -232,7 +238,8 @@ fn in_batches(call: &WindowCall) -> Option<Analytic> {
         let end = FrameEnd { is_last: name == "last_value", ignore_nulls: call.ignore_nulls };
         return Some(Analytic::FrameEnd { end, args: call.args.clone(), reach });
     }
-    running_aggregate(&call.function, reach == Reach::Partition)?;
+    running_aggregate(&call.function, reach == Reach::Partition)
+        .or_else(|| running_analytic(&call.function))?;
     Some(Analytic::Aggregate { function: call.function.clone(), args: call.args.clone(), reach })
 }
 

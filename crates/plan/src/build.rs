@@ -90,7 +90,7 @@ impl Plan {
         columns: &mut Columns,
     ) -> (Self, Column) {
         let number = columns.add(format!("{name}()"), ty.clone());
-        let function = Signature { name: name.into(), parameters: Vec::new(), returns: ty };
+        let function = Signature::new(name, Vec::new(), ty);
         let call = WindowCall {
             output: number.id,
             function,

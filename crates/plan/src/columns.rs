@@ -14,6 +14,8 @@ pub type ColumnSet = HashSet<ColumnId>;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Columns {
     names: Vec<String>,
+    /// Those whose expressions a scan is to compute, if one can.
+    for_scans: ColumnSet,
 }
 
 impl Columns {
@@ -24,7 +26,18 @@ impl Columns {
 
     /// A new column with the name and type of another.
     pub fn copy(&mut self, column: &Column) -> Column {
-        self.add(self.name(column.id).to_owned(), column.ty.clone())
+        let copy = self.add(self.name(column.id).to_owned(), column.ty.clone());
+        self.for_scans.extend(self.is_for_scan(column.id).then_some(copy.id));
+        copy
+    }
+
+    /// Marks all that were added since there were `count`.
+    pub fn leave_to_scans_since(&mut self, count: usize) {
+        self.for_scans.extend((count..self.count()).map(|id| ColumnId(id as u32)));
+    }
+
+    pub fn is_for_scan(&self, id: ColumnId) -> bool {
+        self.for_scans.contains(&id)
     }
 
     pub fn name(&self, id: ColumnId) -> &str {

@@ -8,7 +8,7 @@ mod columns;
 mod join_keys;
 mod operator;
 
-use nyala_expr::{Column, ColumnId};
+use nyala_expr::{Column, ColumnId, Expr};
 use nyala_types::Field;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,10 @@ pub struct QueryPlan {
 }
 
 impl QueryPlan {
+    /// End the output of a write that takes rows away: each one's file, and its position there. No
+    /// column can have these names, as they are not in lower case.
+    pub const ORIGIN_LABELS: [&str; 2] = ["File", "Position"];
+
     pub fn fields(&self) -> Vec<Field> {
         self.output.iter().map(|(name, column)| Field::new(name, column.ty.clone())).collect()
     }
@@ -127,6 +131,18 @@ impl Plan {
     pub fn is_constant(&self, id: ColumnId) -> bool {
         let Operator::Compute(columns) = &self.operator else { return false };
         columns.iter().any(|(computed, expr)| *computed == id && expr.as_literal().is_some())
+    }
+
+    /// If this is a computation that the scan below it does itself, that scan.
+    pub fn computing_scan(&self, names: &Columns) -> Option<&Scan> {
+        match (&self.operator, &self.inputs.first()?.operator) {
+            (Operator::Compute(columns), Operator::Scan(scan)) if !scan.table.is_system() => {
+                let is_for_scan =
+                    |(id, expr): &(_, Expr)| names.is_for_scan(*id) && expr.as_column().is_none();
+                columns.iter().all(is_for_scan).then_some(scan)
+            }
+            _ => None,
+        }
     }
 
     /// The first input, leaving an empty plan in its place.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use nyala_catalog::{Table, TableStatistics};
 use nyala_expr::{Column, ColumnId, Expr, JoinKind, Unnest};
-use nyala_functions::{Bucket, BucketScheme, Comparison, Signature, aggregate_udf};
-use nyala_types::Value;
+use nyala_functions::{Bucket, BucketScheme, Comparison, KEY_HASH, Signature, aggregate_udf};
+use nyala_types::{Type, Value};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +68,8 @@ pub struct Scan {
     pub buckets: Option<Vec<Bucket>>,
     /// Given where it could save an exchange.
     pub bucketing: Option<Bucketing>,
+    /// If the predicates leave only some primary keys, their hashes.
+    pub key_hashes: Option<Arc<[u64]>>,
     /// TABLESAMPLE: the percentage of those partitions' bytes to read, and the seed that picks them.
     pub sample: Option<(u8, i64)>,
     /// Of the rows that are read.
@@ -90,6 +92,17 @@ impl Scan {
     /// By its index among the table's columns, if the scan mentions it.
     pub fn column_at(&self, index: usize) -> Option<&Column> {
         self.columns.iter().find(|(_, own)| *own == index).map(|(column, _)| column)
+    }
+
+    /// The hash under which its table indexes a row, if it has a primary key and the scan reads that.
+    pub fn key_hash(&self) -> Option<Expr> {
+        let key = self
+            .table
+            .indexed_columns()
+            .into_iter()
+            .map(|index| Some(self.column_at(index)?.expr()));
+        let key = key.collect::<Option<Vec<_>>>().filter(|key| !key.is_empty())?;
+        Some(Expr::call(KEY_HASH, key, Type::BigInt))
     }
 }
 

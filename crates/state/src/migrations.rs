@@ -35,6 +35,7 @@ pub(crate) const STATE: Schema = Schema {
         step!("0002_cluster"),
         step!("0003_hive"),
         step!("0004_access_and_statistics"),
+        step!("0005_loading"),
     ],
     ledger: "_sqlx_migrations",
 };

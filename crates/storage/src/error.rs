@@ -55,6 +55,21 @@ pub enum Error {
          written"
     )]
     WrittenTwice(String),
+    #[error("Cannot load files into {0}: its primary key must be checked. Use INSERT or UPSERT")]
+    RowsAreKeyed(TableName),
+    #[error(
+        "the file \"{url}\" of the primary-key table {table} has no key index, so nyala did not \
+         write it. Move it away, and INSERT its rows"
+    )]
+    NoKeyIndex { table: TableName, url: String },
+    #[error(
+        "another statement has changed rows of \"{0}\" that this one read; nothing was written"
+    )]
+    Conflict(TableName),
+    #[error(
+        "two parts of the statement write to the primary-key table \"{0}\"; nothing was written"
+    )]
+    KeyedTwice(TableName),
     #[error("table \"{0}\" was dropped or renamed while the statement ran; nothing was written")]
     TableDropped(TableName),
     #[error(

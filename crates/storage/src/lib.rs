@@ -7,6 +7,7 @@ mod archive;
 mod buckets;
 mod cache;
 mod data_cache;
+mod deletes;
 mod error;
 mod files;
 mod folders;
@@ -34,13 +35,15 @@ pub use archive::{ARCHIVE_LOCATION, ArchiveOutcome, ArchivePolicy};
 pub use error::{Error, Result};
 pub use folders::DiscoveredPartitions;
 pub use formats::FormatError;
+pub use formats::parquet::MAX_INDEXED_ROWS;
+pub use formats::text::{Events, decode_events};
 pub use location::{is_within, normalize_hadoop_location, normalize_location};
 pub use portion::{Part, Portion};
-pub use scan::{ScanExec, ScanSpec, prune_ranges};
+pub use scan::{KeyLookup, ScanExec, ScanOrder, ScanSpec, prune_ranges};
 pub use snapshot::{DataFile, Snapshot};
 pub use write::{
-    Disposal, LoadOutcome, OpenWrite, PreparedWrite, StagedFiles, WriteMode, WriteOptions,
-    WriteOrder, WriteOutcome, WriteTarget,
+    Compacted, Disposal, LoadOutcome, Mark, OpenWrite, PreparedWrite, StagedFiles, WriteMode,
+    WriteOptions, WriteOrder, WriteOutcome, WriteTarget,
 };
 
 use crate::data_cache::DataCache;

@@ -113,6 +113,15 @@ pub(crate) fn path_in_store(url: &str) -> &str {
     &url[ancestors(url).last().map_or(0, str::len)..]
 }
 
+pub(crate) fn check_listable(location: &str) -> Result<()> {
+    // S3 lists in XML, which reads these as line ends.
+    match matches!(Place::of(location)?, Place::S3(_)) && location.contains(['\u{85}', '\u{2028}'])
+    {
+        true => Err(invalid(location, "S3 cannot list a name with U+0085 or U+2028")),
+        false => Ok(()),
+    }
+}
+
 /// The last part of the URL's path.
 pub(crate) fn base_name(url: &str) -> &str {
     url.rsplit_once('/').map_or(url, |(_, name)| name)

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use nyala_catalog::{Column, FileFormat, Layout, TableStatistics};
 use nyala_types::Value;
+use roaring::RoaringBitmap;
 
 use crate::cache::Cache;
 use crate::formats::orc::{self, Tail};
@@ -18,6 +19,7 @@ use crate::{
 
 const FOOTER_CACHE_BYTES: usize = 256 << 20;
 const TAIL_CACHE_BYTES: usize = 128 << 20;
+const DELETES_CACHE_BYTES: usize = 32 << 20;
 const STATISTICS_CACHE_BYTES: usize = 16 << 20;
 
 /// A file that is rewritten gets a new key: its URL, size, modification time and tag.
@@ -27,6 +29,7 @@ type FileVersion = (String, u64, i64, String);
 pub(crate) struct MetadataCache {
     footers: Cache<FileVersion, Footer>,
     tails: Cache<FileVersion, Tail>,
+    pub deletes: Cache<FileVersion, RoaringBitmap>,
     /// By a hash of all that they were estimated from.
     pub statistics: Cache<u64, TableStatistics>,
     pub frequent_values: Cache<u64, Vec<(Value, f64)>>,
@@ -39,6 +42,7 @@ impl Default for MetadataCache {
         Self {
             footers: Cache::new(FOOTER_CACHE_BYTES),
             tails: Cache::new(TAIL_CACHE_BYTES),
+            deletes: Cache::new(DELETES_CACHE_BYTES),
             statistics: Cache::new(STATISTICS_CACHE_BYTES),
             frequent_values: Cache::new(STATISTICS_CACHE_BYTES),
             bucket_checks: Cache::new(STATISTICS_CACHE_BYTES),
@@ -98,7 +102,7 @@ impl Storage {
     }
 }
 
-fn version_of(file: &DataFile) -> FileVersion {
+pub(crate) fn version_of(file: &DataFile) -> FileVersion {
     (file.url.clone(), file.bytes, file.modified_micros, file.tag.clone())
 }
 

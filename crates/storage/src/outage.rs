@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use nyala_catalog::{Table, TableName};
 
+use crate::deletes::{own_name, with_deletes};
 use crate::location::{ancestors, base_name, is_within};
 use crate::snapshot::folders_to_read;
 use crate::write::is_hidden_folder;
@@ -27,7 +28,7 @@ impl Storage {
         let is_sound = !self.shows_half_a_write(&table).await?
             && !self.lacks_a_folder(&table, keep, &files).await?
             && self.list_files(&table, keep).await? == files;
-        Ok(is_sound.then(|| self.snapshot_of(table, files, pin)))
+        Ok(is_sound.then(|| self.snapshot_of(Arc::clone(&table), with_deletes(&table, files), pin)))
     }
 
     /// A rename or a drop takes folders away, which must not be mistaken for their being empty.
@@ -66,7 +67,7 @@ impl Storage {
         let (mut seen, mut unseen) = (HashSet::new(), HashSet::new());
         for folder in Vec::from_iter(outside.copied().chain([root])) {
             for url in self.files.all_below(folder).await? {
-                let Some((id, _)) = base_name(&url).split_once('_') else { continue };
+                let Some((id, _)) = own_name(base_name(&url)).split_once('_') else { continue };
                 let has_effect = match ancestors(&url).any(is_hidden_folder) {
                     true => url.ends_with(".replaced"),
                     false => ancestors(&url).any(|folder| known.contains(folder)),

@@ -13,6 +13,7 @@ use nyala_functions::Bucket;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::deletes::with_deletes;
 use crate::files::Files;
 use crate::location::ancestors;
 use crate::pins::Pin;
@@ -39,11 +40,22 @@ pub struct DataFile {
     pub part: Part,
     /// Known only after [`Storage::find_buckets`].
     pub bucket: Option<Bucket>,
+    /// In a primary-key table, the file that lists those of its rows that no longer count.
+    pub deletes: Option<Box<DataFile>>,
 }
 
 impl DataFile {
     pub(crate) fn new(url: String, bytes: u64, modified_micros: i64, tag: String) -> Self {
-        Self { url, bytes, modified_micros, tag, partition: None, part: Part::WHOLE, bucket: None }
+        Self {
+            url,
+            bytes,
+            modified_micros,
+            tag,
+            partition: None,
+            part: Part::WHOLE,
+            bucket: None,
+            deletes: None,
+        }
     }
 }
 
@@ -121,6 +133,7 @@ impl Storage {
             found.ok_or_else(|| nyala_catalog::Error::NoSuchTable(name.clone()))?;
         let folders = folders_to_read(&table, keep)?;
         let files = self.files.list_lately((&revision.id, &table), folders, generation).await?;
+        let files = with_deletes(&table, files);
         Ok((table, files))
     }
 
@@ -194,11 +207,13 @@ impl Snapshot {
         self.with_files(self.files.iter().filter(is_kept).cloned().collect())
     }
 
-    pub(crate) fn generation(&self) -> i64 {
+    /// Grows with each commit to the table.
+    pub fn generation(&self) -> i64 {
         self.pin.generation()
     }
 
-    pub(crate) fn with_files(&self, files: Vec<DataFile>) -> Arc<Self> {
+    /// The same moment with only these of its files.
+    pub fn with_files(&self, files: Vec<DataFile>) -> Arc<Self> {
         Arc::new(Self {
             table: Arc::clone(&self.table),
             files,

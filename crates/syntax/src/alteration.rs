@@ -1,6 +1,6 @@
 //! The syntax tree of ALTER and COMMENT ON.
 
-use crate::ast::Ident;
+use crate::ast::{Expr, Ident};
 use crate::statement::{
     ColumnDefinition, FormatName, PartitionFilter, PartitionSpec, RangeSpec, RowFormat, SortBy,
     Text, ViewDefinition,
@@ -46,10 +46,26 @@ pub enum TableChange {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ColumnChange {
-    Add { columns: Vec<ColumnDefinition>, if_not_exists: bool },
+    Add {
+        columns: Vec<ColumnDefinition>,
+        if_not_exists: bool,
+    },
     Replace(Vec<ColumnDefinition>),
-    Change { old: Ident, new: ColumnDefinition },
-    Comment { column: Ident, text: Option<String> },
+    Change {
+        old: Ident,
+        new: ColumnDefinition,
+    },
+    Comment {
+        column: Ident,
+        text: Option<String>,
+    },
+    /// SET DEFAULT, or with no value DROP DEFAULT.
+    Default {
+        column: Ident,
+        value: Option<Box<Expr>>,
+    },
+    /// SET ENCODING, COMPRESSION or BLOCK_SIZE.
+    StorageAdvice(Ident),
     Drop(Ident),
 }
 

@@ -95,6 +95,11 @@ pub struct Hint {
     pub args: Vec<String>,
 }
 
+impl Hint {
+    /// It may stand before any item of a select list, and holds for them all.
+    pub const MATERIALIZE: &str = "materialize_expr";
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum SelectItem {
     Expr(AliasedExpr),
@@ -428,10 +433,22 @@ pub enum FrameBound {
 pub struct Insert {
     pub table: Vec<Ident>,
     pub overwrite: bool,
+    pub is_upsert: bool,
     pub hints: Vec<Hint>,
     /// The column list, if one was written.
     pub columns: Option<Vec<Ident>>,
     /// The PARTITION clause: a value makes the key static.
     pub partition: Vec<(Ident, Option<Expr>)>,
     pub query: Query,
+}
+
+/// UPDATE, or with no assignments DELETE.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    pub table: Vec<Ident>,
+    /// What stands for that table in `from`: its alias, or else its name.
+    pub qualifier: Vec<Ident>,
+    pub assignments: Vec<(Ident, Expr)>,
+    pub from: Vec<JoinedTable>,
+    pub filter: Option<Expr>,
 }

@@ -95,12 +95,13 @@ pub fn shape_of(sql: &str) -> String {
 pub struct Parameter {
     /// In bytes.
     pub offset: usize,
-    /// Whether it is a whole value in the rows of INSERT … VALUES, or in a PARTITION clause.
+    /// Whether it is a whole value in the rows of INSERT … VALUES, in a PARTITION clause or in UPDATE's SET.
     pub takes_column_type: bool,
 }
 
 pub fn parameters_in(sql: &str) -> Vec<Parameter> {
-    let is_insert = Lexer::new(sql).next().is_some_and(|first| first.is("INSERT"));
+    let is_insert = Lexer::new(sql).next().is_some_and(|first| first.is_any(&["INSERT", "UPSERT"]));
+    let is_update = Lexer::new(sql).next().is_some_and(|first| first.is("UPDATE"));
     // For each open parenthesis, whether it holds a row, a list of rows, or partition keys.
     let (mut found, mut open, mut is_in_rows) = (Vec::new(), Vec::new(), false);
     let tokens = |skipped| Lexer::new(sql).skip(skipped);
@@ -114,7 +115,11 @@ pub fn parameters_in(sql: &str) -> Vec<Parameter> {
             open.pop();
         } else if token.is("?") {
             let is_alone = before.is_any(&["(", ",", "="]) && after.is_any(&[")", ",", "AS"]);
-            let takes_column_type = holds_values == Some(true) && is_alone;
+            let is_assigned = is_update
+                && open.is_empty()
+                && before.is("=")
+                && (after.is_any(&[",", "FROM", "WHERE", ";"]) || after.kind == TokenKind::End);
+            let takes_column_type = holds_values == Some(true) && is_alone || is_assigned;
             found.push(Parameter { offset: token.offset, takes_column_type });
         }
     }

@@ -6,7 +6,7 @@ use nyala_types::Type;
 
 pub use crate::access::*;
 pub use crate::alteration::*;
-use crate::ast::{Expr, Hint, Ident, Insert, Position, Query, TableSample};
+use crate::ast::{Expr, Hint, Ident, Insert, Position, Query, TableSample, Update};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
@@ -14,7 +14,11 @@ pub enum Statement {
     Insert(Box<Insert>),
     /// HiveQL's `FROM source INSERT … SELECT … INSERT … SELECT …`, with FROM copied into each.
     MultiInsert(Vec<Insert>),
-    /// Holds a query, an INSERT or a CREATE TABLE with a query.
+    Update(Box<Update>),
+    /// OPTIMIZE TABLE.
+    Optimize(Vec<Ident>),
+    LoadJob(LoadJobStatement),
+    /// Holds a query, a statement that changes rows, or a CREATE TABLE with a query.
     Explain(Box<Statement>),
     Use(Ident),
     Set(Set),
@@ -90,7 +94,15 @@ impl Statement {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Query(_) => "SELECT",
+            Self::Insert(insert) if insert.is_upsert => "UPSERT",
             Self::Insert(_) | Self::MultiInsert(_) => "INSERT",
+            Self::Update(update) if update.assignments.is_empty() => "DELETE",
+            Self::Update(_) => "UPDATE",
+            Self::Optimize(_) => "OPTIMIZE",
+            Self::LoadJob(LoadJobStatement::Create(_)) => "CREATE LOAD JOB",
+            Self::LoadJob(LoadJobStatement::Drop { .. }) => "DROP LOAD JOB",
+            Self::LoadJob(LoadJobStatement::Pause(_)) => "PAUSE LOAD JOB",
+            Self::LoadJob(LoadJobStatement::Resume(_)) => "RESUME LOAD JOB",
             Self::Explain(_) => "EXPLAIN",
             Self::Use(_) => "USE",
             Self::Set(_) => "SET",
@@ -117,7 +129,7 @@ impl Statement {
             Self::Access(AccessStatement::Revoke(_) | AccessStatement::RevokeRole { .. }) => {
                 "REVOKE"
             }
-            Self::Show(_) | Self::Access(_) => "SHOW",
+            Self::Show(_) | Self::Access(_) | Self::LoadJob(LoadJobStatement::Show) => "SHOW",
             Self::Kill(_) => "KILL QUERY",
         }
     }
@@ -153,6 +165,25 @@ pub struct Load {
     pub partition: Option<PartitionSpec>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum LoadJobStatement {
+    Create(Box<CreateLoadJob>),
+    Drop { name: Ident, if_exists: bool },
+    Pause(Ident),
+    Resume(Ident),
+    Show,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateLoadJob {
+    pub name: Ident,
+    pub if_not_exists: bool,
+    pub table: Vec<Ident>,
+    /// Those of FROM KAFKA.
+    pub settings: Vec<(Text, Text)>,
+    pub rejects: Option<Vec<Ident>>,
+}
+
 /// A string literal that is not data, such as a location.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Text {
@@ -179,6 +210,8 @@ pub struct CreateTable {
     /// The keys that PARTITIONED BY declares. Those of a query are in [`ColumnSource::Query`].
     pub partition_keys: Vec<ColumnDefinition>,
     pub ranges: Option<RangePartitions>,
+    /// The columns of Kudu's PARTITION BY HASH, if it was written.
+    pub hashed: Option<Vec<Ident>>,
     pub constraints: Vec<Constraint>,
     /// The columns of CLUSTERED BY, and the number of buckets.
     pub buckets: Option<(Vec<Ident>, u64)>,
@@ -246,6 +279,10 @@ pub struct Constraint {
     pub references: Option<(Vec<Ident>, Vec<Ident>)>,
     /// ENABLE or VALIDATE was written.
     pub enforced: bool,
+    /// DISABLE, NOVALIDATE, RELY or NORELY was written.
+    pub is_only_declared: bool,
+    /// False after NON UNIQUE.
+    pub is_unique: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -259,6 +296,17 @@ pub struct ColumnDefinition {
     pub name: Ident,
     pub ty: Type,
     pub comment: Option<String>,
+    pub options: ColumnOptions,
+}
+
+/// What only a column of a primary-key table can have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ColumnOptions {
+    /// NOT NULL, or NULL.
+    pub is_required: Option<bool>,
+    pub default: Option<Box<Expr>>,
+    /// Kudu's ENCODING, COMPRESSION or BLOCK_SIZE was written.
+    pub has_storage_advice: bool,
 }
 
 /// What follows STORED AS or SET FILEFORMAT.

@@ -13,8 +13,17 @@ use crate::query::OrderExpr;
 use crate::{Binder, Error, Result};
 
 /// These look at a row's place in its partition, so they need an order and take no frame.
-const POSITIONAL: [&str; 8] =
-    ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead"];
+const POSITIONAL: [&str; 9] = [
+    "row_number",
+    "rank",
+    "dense_rank",
+    "percent_rank",
+    "cume_dist",
+    "ntile",
+    "lag",
+    "lead",
+    "sessionize",
+];
 
 pub(crate) struct Analytic {
     call: WindowCall,

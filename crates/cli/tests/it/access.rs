@@ -27,7 +27,7 @@ const USERS: [&str; 15] = [
 
 const FIXTURE: &str = "
     CREATE DATABASE db; CREATE DATABASE other;
-    CREATE TABLE db.t (id INT, secret STRING, PRIMARY KEY (id)) PARTITIONED BY (p INT);
+    CREATE TABLE db.t (id INT, secret STRING, PRIMARY KEY (id) DISABLE NOVALIDATE) PARTITIONED BY (p INT);
     INSERT INTO db.t PARTITION (p = 1) VALUES (1, 'hidden');
     CREATE TABLE other.u AS SELECT CAST(1 AS INT) AS id;
     CREATE VIEW other.v AS SELECT id, secret FROM db.t WHERE secret != '';
@@ -44,6 +44,8 @@ const FIXTURE: &str = "
     GRANT DROP ON DATABASE db TO GROUP droppers; GRANT REFRESH ON SERVER TO USER refresher;
     GRANT ALL ON URI 'FOLDER/open' TO USER filer;
     GRANT SELECT ON TABLE db.t TO USER granter WITH GRANT OPTION;
+    CREATE TABLE db.k (id INT PRIMARY KEY, n INT); GRANT INSERT ON TABLE db.k TO USER writer;
+    GRANT SELECT ON TABLE db.k TO USER writer; GRANT ALL ON TABLE db.k TO USER owner;
     GRANT ALL ON SERVER server1 TO USER superuser";
 
 /// Each statement, and all who may run it but `admin`. `OWNERS` is `owner steward superuser`.
@@ -89,6 +91,16 @@ const ALLOWED: &[(&str, &str)] = &[
         "FROM db.t INSERT INTO db.t PARTITION (p = 2) SELECT id, '' INSERT INTO other.u SELECT id",
         "superuser",
     ),
+    ("INSERT INTO db.k VALUES (1, 1)", "writer OWNERS"),
+    ("UPSERT INTO db.k (id) VALUES (1)", "OWNERS"),
+    ("UPDATE db.k SET n = 1", "OWNERS"),
+    ("UPDATE k SET n = 1 FROM db.k k JOIN other.u USING (id)", "superuser"),
+    ("DELETE FROM db.k WHERE id IN (SELECT id FROM other.u)", "superuser"),
+    ("EXPLAIN DELETE FROM db.k", "OWNERS"),
+    ("OPTIMIZE TABLE db.k", "OWNERS"),
+    ("CREATE LOAD JOB j INTO db.k FROM KAFKA ('brokers'='127.0.0.1:1', 'topic'='t')", "superuser"),
+    ("DROP LOAD JOB IF EXISTS j", "superuser"),
+    ("SHOW LOAD JOBS", "EVERYONE"),
     ("TRUNCATE TABLE IF EXISTS db.t", "writer filer OWNERS"),
     ("LOAD DATA INPATH 'FOLDER/open/a' INTO TABLE db.t PARTITION (p = 1)", "filer superuser"),
     ("LOAD DATA INPATH 'FOLDER/open/../closed/a' INTO TABLE db.t PARTITION (p = 1)", "superuser"),
@@ -156,7 +168,11 @@ const ALLOWED: &[(&str, &str)] = &[
 ];
 
 /// After these, the same statement works again.
-const HARMLESS: [&str; 14] = [
+const HARMLESS: [&str; 18] = [
+    "UPSERT",
+    "UPDATE",
+    "DELETE",
+    "OPTIMIZE",
     "SELECT",
     "WITH",
     "EXPLAIN",

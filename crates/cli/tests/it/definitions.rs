@@ -116,7 +116,7 @@ fn every_format_is_declared_and_shown() {
         warehouse.rows("DROP TABLE t");
     }
     for (clauses, cause) in [
-        ("STORED AS KUDU".to_owned(), "KUDU is not supported"),
+        ("STORED AS ICEBERG".to_owned(), "ICEBERG is not supported"),
         ("ROW FORMAT SERDE 'a.RegexSerDe'".to_owned(), "'a.RegexSerDe' is not supported"),
         (format!("ROW FORMAT SERDE '{CSV}' STORED AS ORC"), "with STORED AS ORC"),
         ("STORED AS INPUTFORMAT 'a.In' OUTPUTFORMAT 'a.Out'".to_owned(), "'a.Out' is not"),

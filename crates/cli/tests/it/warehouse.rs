@@ -26,18 +26,22 @@ impl Warehouse {
     }
 
     pub fn configured(change: impl FnOnce(&mut Config)) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::in_folder(tempfile::tempdir().unwrap().into(), change)
+    }
+
+    /// Of one that is no cluster.
+    pub fn restarted(self) -> Self {
+        let folder = Arc::clone(&self.folder);
+        drop(self);
+        Self::in_folder(folder, |_| {})
+    }
+
+    fn in_folder(folder: Arc<TempDir>, change: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config::new(folder.path().join("data"));
         change(&mut config);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let engine = runtime.block_on(Engine::open(config)).unwrap();
-        Self {
-            session: engine.session("tester"),
-            engine,
-            runtime,
-            nodes: Vec::new(),
-            folder: folder.into(),
-        }
+        Self { session: engine.session("tester"), engine, runtime, nodes: Vec::new(), folder }
     }
 
     /// A coordinator and three executors, with every query distributed.

@@ -8,8 +8,8 @@ use nyala_catalog::{Layout, Table, TableName};
 use nyala_storage::{ARCHIVE_LOCATION, normalize_location};
 use nyala_syntax::ast::Ident;
 use nyala_syntax::statement::{
-    ColumnSource, CommentSubject, CreateTable, DatabaseChange, PropertyChange, Setting, Show,
-    Statement, TableChange, Text, ViewChange,
+    ColumnSource, CommentSubject, CreateTable, DatabaseChange, LoadJobStatement, PropertyChange,
+    Setting, Show, Statement, TableChange, Text, ViewChange,
 };
 
 use super::{LENT_TABLES, Need, object_of};
@@ -34,7 +34,15 @@ pub(crate) async fn authorize(cx: &StatementContext, statement: &Statement) -> R
         | Statement::Set(_)
         | Statement::Access(_)
         | Statement::Kill(_) => Ok(()),
-        Statement::Insert(insert) => check.table(Insert, &insert.table).await,
+        Statement::Insert(insert) => {
+            check.table(if insert.is_upsert { All } else { Insert }, &insert.table).await
+        }
+        Statement::Update(update) => check.table(All, &update.table).await,
+        Statement::Optimize(table) => check.table(All, table).await,
+        // It lists only the jobs of the tables that the user may see.
+        Statement::LoadJob(LoadJobStatement::Show) => Ok(()),
+        // A job makes the server connect to other hosts, and read files of its own.
+        Statement::LoadJob(_) => cx.access.require(All, Object::SERVER).await,
         Statement::MultiInsert(inserts) => {
             for insert in inserts {
                 check.table(Insert, &insert.table).await?;

@@ -241,6 +241,7 @@ fn divide(planned: &Planned, lowered: &Lowered, addresses: &[&str]) -> Vec<Vec<P
                     files[bucket.number as usize % addresses.len()].push(file.clone());
                 }
             }
+            Some(Division::Ranges) => files.fill(scan.files.files.clone()),
             Some(Division::AllOnFirst) | None => files[0].clone_from(&scan.files.files),
         }
         portions

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::Membership;
 use crate::Engine;
+use crate::LoadRow;
 
 #[derive(Debug, Serialize)]
 pub struct Backend {
@@ -137,6 +138,7 @@ impl Engine {
         ];
         if self.is_coordinator() {
             metrics.extend(pool_metrics(&self.resource_pools()));
+            metrics.extend(LoadRow::metrics(&self.known_loads.lock()));
             metrics.push(Metric::single(
                 "nyala_sessions",
                 "Open on this coordinator",

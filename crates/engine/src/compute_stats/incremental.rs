@@ -124,7 +124,8 @@ pub(super) fn summarize_files(snapshot: &Snapshot) -> Vec<FileSummary> {
         let Some(summary) = file.partition.map(|index| &mut summaries[index]) else { continue };
         summary.count += 1;
         summary.bytes += file.bytes;
-        summary.newest_micros = summary.newest_micros.max(file.modified_micros);
+        let latest = file.deletes.as_deref().unwrap_or(file);
+        summary.newest_micros = summary.newest_micros.max(latest.modified_micros);
     }
     summaries
 }

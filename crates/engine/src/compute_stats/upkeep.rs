@@ -94,7 +94,8 @@ pub(super) fn digest(snapshot: &Snapshot) -> i64 {
     let table = &snapshot.table;
     let files = snapshot.files.iter().map(|file| {
         let partition = file.partition.map(|at| table.partition_name(&table.partitions[at].values));
-        (partition, file.url.rsplit('/').next(), file.bytes, file.modified_micros)
+        let latest = file.deletes.as_deref().unwrap_or(file);
+        (partition, latest.url.rsplit('/').next(), latest.bytes, latest.modified_micros)
     });
     let files = Vec::from_iter(files.sorted_unstable());
     signature_of((format_digest(table), files, table.partitions.len() as u64)).cast_signed()

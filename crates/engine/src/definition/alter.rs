@@ -14,7 +14,10 @@ use nyala_syntax::statement::{
 
 use super::create::check_name;
 use super::lookup::{self, error_at, is_view};
-use super::{column_statistics, columns, layout, partitions, properties, ranges, sort_order, view};
+use super::{
+    column_statistics, columns, layout, partitions, primary_key, properties, ranges, sort_order,
+    view,
+};
 use crate::compute_stats::by_hand;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
@@ -150,10 +153,14 @@ pub(super) async fn apply<T>(
             return Err(Error::Execution(message));
         }
         let placing = |table: &Table| {
-            (table.placing_columns(), table.property(NULL_MARKER_PROPERTY).map(str::to_owned))
+            let columns =
+                table.placing_columns().into_iter().map(|at| table.columns[at].name.clone());
+            (Vec::from_iter(columns), table.property(NULL_MARKER_PROPERTY).map(str::to_owned))
         };
         let before = placing(current);
+        let keyed = current.is_keyed().then(|| current.clone());
         let outcome = change(current)?;
+        keyed.iter().try_for_each(|before| primary_key::check_alteration(before, current))?;
         if !before.0.is_empty() && placing(current) != before {
             return Err(Error::analysis(format!(
                 "{} has ranges or buckets, which rely on {RANGE_PROPERTY} and \
@@ -193,6 +200,7 @@ async fn change_columns(
     let change = |table: &mut Table| {
         let before = table.data_columns().to_vec();
         let summary = columns::change(table, change)?;
+        primary_key::follow(cx, table, &before, change)?;
         let has_moved = |(at, old): (usize, &Column)| {
             table.data_columns().get(at).is_none_or(|new| new.name != old.name)
         };

@@ -14,7 +14,7 @@ const MAX_COLUMN_NAME_LENGTH: usize = 767;
 
 pub(super) fn checked(definitions: Vec<ColumnDefinition>) -> Result<Vec<Column>> {
     let mut seen = HashSet::new();
-    let check = |ColumnDefinition { name: Ident { name, at }, ty, comment }| {
+    let check = |ColumnDefinition { name: Ident { name, at }, ty, comment, .. }| {
         if name.chars().count() > MAX_COLUMN_NAME_LENGTH || name.contains(char::is_control) {
             let rule = format!("Use up to {MAX_COLUMN_NAME_LENGTH} printable characters");
             Err(error_at(at, format!("Invalid column/field name: {name}. {rule}")))
@@ -63,6 +63,7 @@ pub(super) fn change(table: &mut Table, change: &ColumnChange) -> Result<&'stati
             table.columns[index].comment.clone_from(text);
             return Ok(ALTERED);
         }
+        ColumnChange::Default { .. } | ColumnChange::StorageAdvice(_) => return Ok(ALTERED),
         ColumnChange::Drop(name) => {
             columns.remove(data_column_index(table, name, "drop")?);
             if columns.is_empty() {
@@ -78,7 +79,12 @@ pub(super) fn change(table: &mut Table, change: &ColumnChange) -> Result<&'stati
     for index in table.placing_columns() {
         // Files are read by position or by name, and a value's hash depends on its type.
         let old = &table.columns[index];
-        if columns.get(index).is_none_or(|new| (&new.name, &new.ty) != (&old.name, &old.ty)) {
+        let new = if table.is_keyed() {
+            columns.iter().find(|new| new.name == old.name)
+        } else {
+            columns.get(index)
+        };
+        if new.is_none_or(|new| (&new.name, &new.ty) != (&old.name, &old.ty)) {
             return Err(Error::analysis(format!(
                 "{} has ranges or buckets by column '{}', which must keep its name, type and position",
                 table.name, old.name

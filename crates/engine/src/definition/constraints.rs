@@ -22,10 +22,10 @@ pub(super) async fn declare(
         // Hive's name for its present hash function.
         table.properties.insert(BUCKETING_VERSION_PROPERTY.to_owned(), "2".to_owned());
     }
-    for Constraint { columns, references, enforced } in &create.constraints {
+    for Constraint { columns, references, enforced, .. } in &create.constraints {
         let at = columns[0].at;
         if *enforced {
-            let message = "ENABLE and VALIDATE are not supported: a key is declared, never checked";
+            let message = "ENABLE and VALIDATE are not supported. A PRIMARY KEY with no such word is enforced, and no other key is";
             return Err(error_at(at, message));
         }
         let names = distinct_scalars(table, columns)?;

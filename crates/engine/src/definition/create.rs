@@ -1,8 +1,8 @@
 //! CREATE DATABASE and CREATE TABLE.
 
 use nyala_catalog::{
-    Buckets, Column, Database, FileFormat, Layout, Owner, PURGE_PROPERTY, Table, TableKind,
-    TableName,
+    Buckets, Column, Database, FileFormat, KEY_PROPERTY, Layout, Owner, PURGE_PROPERTY, Table,
+    TableKind, TableName,
 };
 use nyala_options::DefaultFileFormat;
 use nyala_syntax::ast::{Ident, Position};
@@ -13,7 +13,9 @@ use nyala_types::{Field, Type};
 use tokio::task::block_in_place;
 
 use super::lookup::{self, BUILTINS_DATABASE, error_at};
-use super::{avro_schema, columns, constraints, layout, properties, ranges, sort_order};
+use super::{
+    avro_schema, columns, constraints, layout, primary_key, properties, ranges, sort_order,
+};
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 use crate::{Result, planning};
@@ -81,6 +83,14 @@ pub(crate) async fn table_for_create_as(
         table.layout.format = FileFormat::Parquet;
     }
     let mut definitions = columns_from_source(cx, create, &mut table).await?;
+    if primary_key::says_kudu(create) {
+        if definitions.is_empty() {
+            let message = "A table in a Kudu cluster cannot be attached. List the columns, to make a primary-key table of nyala's own";
+            return Err(error_at(create.name[0].at, message));
+        }
+    } else if create.stored_as.is_some() || create.external || create.location.is_some() {
+        table.properties.remove(KEY_PROPERTY);
+    }
     set_format(&mut table.layout, create)?;
     if definitions.is_empty() && table.layout.format == FileFormat::Avro {
         definitions = placed_at(create.name[0].at, avro_schema::columns(cx, create).await?);
@@ -109,10 +119,17 @@ pub(crate) async fn table_for_create_as(
         sort_order::set(&mut table, sort_by)?;
     }
     constraints::declare(cx, &mut table, create).await?;
+    primary_key::declare(cx, &mut table, create)?;
     properties::set(&mut table, &create.properties)?;
     if let Some(location) = &create.location {
         table.layout.location = layout::location_for(cx, &table, location).await?;
-    } else if table.owns_files() && cx.engine.storage.has_files(&table).await? {
+    }
+    if table.is_keyed() {
+        primary_key::require_own_folder(cx, &table).await?;
+    } else if create.location.is_none()
+        && table.owns_files()
+        && cx.engine.storage.has_files(&table).await?
+    {
         cx.query.functions.warn(format!(
             "{} holds files already. The new table takes them as its own, and dropping it deletes them",
             table.layout.location
@@ -123,7 +140,9 @@ pub(crate) async fn table_for_create_as(
 }
 
 fn set_format(layout: &mut Layout, create: &CreateTable) -> Result<()> {
-    if let Some(name) = &create.stored_as {
+    if primary_key::is_asked_for(create) {
+        layout.format = FileFormat::Parquet;
+    } else if let Some(name) = &create.stored_as {
         layout::set_format(layout, name)?;
     } else if create.serde.is_some() {
         layout.format = FileFormat::default();
@@ -180,6 +199,12 @@ fn imitate(table: &mut Table, model: &Table) {
     table.properties.clone_from(&model.properties);
     // Only the statement itself says whether the new table's files outlive it.
     table.properties.remove(PURGE_PROPERTY);
+    if let Some(mut keyed) = model.keyed() {
+        // The new table has no files of the past.
+        keyed.dropped.clear();
+        keyed.rules.values_mut().for_each(|rules| (rules.initial, rules.stored_as) = (None, None));
+        table.set_keyed(keyed);
+    }
     if !lookup::is_view(model) {
         table.layout = Layout { location: table.layout.location.clone(), ..model.layout.clone() };
     }
@@ -210,8 +235,12 @@ pub(super) async fn blank_table(
 }
 
 fn placed_at(at: Position, columns: Vec<Column>) -> Vec<ColumnDefinition> {
-    let place =
-        |Column { name, ty, comment }| ColumnDefinition { name: Ident { name, at }, ty, comment };
+    let place = |Column { name, ty, comment }| ColumnDefinition {
+        name: Ident { name, at },
+        ty,
+        comment,
+        options: Default::default(),
+    };
     columns.into_iter().map(place).collect()
 }
 

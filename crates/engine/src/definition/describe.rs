@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use chrono::DateTime;
 use itertools::Itertools;
-use nyala_catalog::{Column, Database, FileFormat, Owner, Table, TableKind};
+use nyala_catalog::{Column, Database, FileFormat, Keyed, Owner, Table, TableKind};
 use nyala_syntax::ast::Ident;
-use nyala_types::{Field, Type, Value};
+use nyala_types::{Field, Type, Value, text};
 use tokio::task::block_in_place;
 
 use super::lookup::{self, error_at, unknown};
@@ -41,7 +41,11 @@ pub(super) async fn path(cx: &StatementContext, path: &[Ident], detailed: bool) 
     let mut inside = table.declared_columns().to_vec();
     inside.retain(|column| !hidden.contains(&column.name));
     if members.is_empty() {
-        return if detailed { details(cx, &table) } else { Ok(columns(&inside)) };
+        return match table.keyed() {
+            _ if detailed => details(cx, &table),
+            Some(keyed) => Ok(keyed_columns(&inside, &keyed)),
+            None => Ok(columns(&inside)),
+        };
     }
     if detailed {
         return Err(error_at(path[0].at, "DESCRIBE FORMATTED|EXTENDED must refer to a table"));
@@ -105,6 +109,26 @@ fn columns(columns: &[Column]) -> Rows {
         [name.clone(), indented(ty, ""), comment.clone().unwrap_or_default()]
     });
     Rows::of_text(HEADER, rows)
+}
+
+/// As Impala describes a Kudu table, less what is particular to Kudu's files.
+fn keyed_columns(columns: &[Column], keyed: &Keyed) -> Rows {
+    let rows = columns.iter().map(|column @ Column { name, ty, comment }| {
+        let (is_key, default) = (keyed.key.contains(name), keyed.default_of(column));
+        [
+            name.clone(),
+            indented(ty, ""),
+            comment.clone().unwrap_or_default(),
+            is_key.to_string(),
+            if is_key { keyed.is_unique.to_string() } else { String::new() },
+            (!keyed.is_required(column)).to_string(),
+            if default.is_null() { String::new() } else { text::display(&default, ty) },
+        ]
+    });
+    Rows::of_text(
+        ["name", "type", "comment", "primary_key", "key_unique", "nullable", "default_value"],
+        rows,
+    )
 }
 
 /// The type in lower case, with each member of a struct on a line of its own.

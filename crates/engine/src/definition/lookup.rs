@@ -15,7 +15,7 @@ use crate::{Error, Result};
 /// The database in which SHOW FUNCTIONS finds the built-ins. It is not in the catalog.
 pub(crate) const BUILTINS_DATABASE: &str = "_impala_builtins";
 
-pub(super) fn error_at(at: Position, message: impl Display) -> Error {
+pub(crate) fn error_at(at: Position, message: impl Display) -> Error {
     Error::analysis(format!("{message} (line {}, column {})", at.line, at.column))
 }
 

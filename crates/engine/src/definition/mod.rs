@@ -15,6 +15,7 @@ mod load;
 mod lookup;
 mod partition_filter;
 mod partitions;
+mod primary_key;
 mod properties;
 mod ranges;
 mod show;
@@ -32,10 +33,11 @@ pub(crate) use column_statistics::{has_varying_width, measurable_column};
 pub(crate) use create::{check_name, table_for_create_as};
 pub(crate) use layout::url_of;
 pub(crate) use lookup::{
-    BUILTINS_DATABASE, all_files, column_index, existing_database, existing_table, find_table,
-    quoted_name, stored_table, table_name,
+    BUILTINS_DATABASE, all_files, column_index, error_at, existing_database, existing_table,
+    find_table, quoted_name, stored_table, table_name,
 };
 pub(crate) use partitions::{key_literal, picked_partitions};
+pub(crate) use primary_key::compaction_delay;
 
 pub(crate) async fn run(cx: &StatementContext, statement: Statement) -> Result<Option<Rows>> {
     let rows = match statement {
@@ -84,6 +86,9 @@ pub(crate) async fn run(cx: &StatementContext, statement: Statement) -> Result<O
         Statement::Query(_)
         | Statement::Insert(_)
         | Statement::MultiInsert(_)
+        | Statement::Update(_)
+        | Statement::Optimize(_)
+        | Statement::LoadJob(_)
         | Statement::Explain(_)
         | Statement::Use(_)
         | Statement::Set(_)

@@ -39,6 +39,11 @@ pub(super) async fn add(
             Some(_) => return refuse("Partition spec already exists"),
             None => {}
         }
+        if table.is_keyed() && (location.is_some() || format.is_some()) {
+            return refuse(
+                "A partition of a primary-key table cannot have its own location or format",
+            );
+        }
         if let Some(location) = location {
             partition.layout.location = layout::location_for(cx, table, location).await?;
         }

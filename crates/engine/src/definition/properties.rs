@@ -1,12 +1,15 @@
 //! Properties. Those that restate a part of a table's definition change that part instead.
 
 use itertools::Itertools;
-use nyala_catalog::{Partition, Properties, RANGE_PROPERTY, Table, TableKind, TableName};
+use nyala_catalog::{
+    KEY_PROPERTY, Partition, Properties, RANGE_PROPERTY, Table, TableKind, TableName,
+};
 use nyala_storage::ArchivePolicy;
 use nyala_syntax::ast::Ident;
 use nyala_syntax::statement::{PropertyChange, Text};
 
 use super::lookup::{error_at, is_view};
+use super::primary_key::COMPACTION_DELAY;
 use super::sort_order::{self, LEXICAL, ZORDER, sort_columns};
 use crate::{Error, Result};
 
@@ -106,6 +109,10 @@ pub(super) fn set(table: &mut Table, pairs: &[(Text, Text)]) -> Result<()> {
             }
             HEADER_LINES | FOOTER_LINES if value.parse::<u16>().is_err() => {
                 return Err(invalid("an integer from 0 to 65535"));
+            }
+            KEY_PROPERTY => return Err(invalid("it is set by PRIMARY KEY")),
+            COMPACTION_DELAY if value != "-1" && value.parse::<u32>().is_err() => {
+                return Err(invalid("a number of seconds, or -1 for never"));
             }
             RANGE_PROPERTY => return Err(invalid("it is set by PARTITION BY RANGE")),
             // Read as plain files, such a table's folders give rows that were deleted or replaced.

@@ -1,7 +1,10 @@
 //! The statements that would make a table or view again.
 
 use itertools::Itertools;
-use nyala_catalog::{Column, FileFormat, Partition, Properties, RANGE_PROPERTY, Table, TableKind};
+use nyala_catalog::{
+    Column, FileFormat, KEY_PROPERTY, Keyed, Partition, Properties, RANGE_PROPERTY, Table,
+    TableKind,
+};
 use nyala_syntax::statement::RowFormat;
 use nyala_syntax::{quote_name, quote_string, type_sql};
 use tokio::task::block_in_place;
@@ -9,7 +12,7 @@ use tokio::task::block_in_place;
 use super::lookup::{is_view, quoted_name};
 use super::partitions::key_literal;
 use super::properties::ROW_COUNT;
-use super::{column_statistics, layout, ranges, sort_order};
+use super::{column_statistics, layout, primary_key, ranges, sort_order};
 use crate::statement::StatementContext;
 use crate::{Error, Result, planning};
 
@@ -40,10 +43,11 @@ fn create_table(table: &Table) -> Result<String> {
         return Err(Error::analysis(format!("Table {} cannot be shown: it {reason}", table.name)));
     }
     let external = if table.kind == TableKind::External { "EXTERNAL " } else { "" };
-    let columns = list(definitions(table.data_columns()).chain(constraints(table)));
+    let columns = list(definitions(table, table.data_columns()).chain(constraints(table)));
     let keys = table.partition_keys();
     let mut stored = table.properties.clone();
     stored.remove(RANGE_PROPERTY);
+    let format = stored.remove(KEY_PROPERTY).map_or(table.layout.format.keyword(), |_| "KUDU");
     let order = stored.remove(sort_order::PROPERTY);
     let sort_by = (!table.sort_columns.is_empty()).then(|| {
         // DROP COLUMN can leave a Z-order with one column, which is written as a plain one.
@@ -55,7 +59,7 @@ fn create_table(table: &Table) -> Result<String> {
     let clauses = [
         Some(format!("CREATE {external}TABLE {} {columns}", quoted_name(&table.name))),
         ranges::clause(table).or_else(|| {
-            (!keys.is_empty()).then(|| format!("PARTITIONED BY {}", list(definitions(keys))))
+            (!keys.is_empty()).then(|| format!("PARTITIONED BY {}", list(definitions(table, keys))))
         }),
         buckets.map(|buckets| format!("CLUSTERED BY {}", names(&buckets.columns))),
         sort_by,
@@ -66,7 +70,7 @@ fn create_table(table: &Table) -> Result<String> {
             None => row_format(layout::row_format(&table.layout.serde_properties)?),
         },
         properties("WITH SERDEPROPERTIES", &table.layout.serde_properties),
-        Some(format!("STORED AS {}", table.layout.format.keyword())),
+        Some(format!("STORED AS {format}")),
         Some(format!("LOCATION {}", quote_string(&table.layout.location))),
         properties("TBLPROPERTIES", &stored),
     ];
@@ -74,8 +78,12 @@ fn create_table(table: &Table) -> Result<String> {
 }
 
 fn constraints(table: &Table) -> impl Iterator<Item = String> {
-    let primary = (!table.primary_key.is_empty())
-        .then(|| format!("PRIMARY KEY {}", names(&table.primary_key)));
+    let primary = match table.keyed() {
+        Some(Keyed { key, is_unique: true, .. }) => Some(format!("PRIMARY KEY {}", names(&key))),
+        Some(Keyed { key, .. }) => Some(format!("NON UNIQUE PRIMARY KEY {}", names(&key))),
+        None if table.primary_key.is_empty() => None,
+        None => Some(format!("PRIMARY KEY {} DISABLE NOVALIDATE", names(&table.primary_key))),
+    };
     primary.into_iter().chain(table.foreign_keys.iter().map(|key| {
         let (parent, parent_columns) = (quoted_name(&key.parent), names(&key.parent_columns));
         format!("FOREIGN KEY{} REFERENCES {parent}{parent_columns}", names(&key.columns))
@@ -145,8 +153,14 @@ fn list(mut items: impl Iterator<Item = String>) -> String {
     format!("(\n  {}\n)", items.join(",\n  "))
 }
 
-fn definitions(columns: &[Column]) -> impl Iterator<Item = String> {
-    columns.iter().map(|column| with_comment(column, &format!(" {}", type_sql(&column.ty))))
+fn definitions<'a>(table: &Table, columns: &'a [Column]) -> impl Iterator<Item = String> + use<'a> {
+    let keyed = table.keyed().unwrap_or_default();
+    columns.iter().map(move |column| {
+        with_comment(
+            column,
+            &format!(" {}{}", type_sql(&column.ty), primary_key::options_sql(&keyed, column)),
+        )
+    })
 }
 
 fn with_comment(column: &Column, after_name: &str) -> String {

@@ -78,7 +78,8 @@ fn define(
     let definitions = fields.into_iter().map(|Field { name, ty }| {
         let (name, comment) = names.next().unwrap_or((Ident { name, at }, None));
         // Hive has no type for a bare NULL.
-        ColumnDefinition { name, ty: if ty == Type::Null { Type::Boolean } else { ty }, comment }
+        let ty = if ty == Type::Null { Type::Boolean } else { ty };
+        ColumnDefinition { name, ty, comment, options: Default::default() }
     });
     let kind = TableKind::View { sql, database: cx.query.functions.database.clone() };
     let mut view =

@@ -175,7 +175,7 @@ fn no_pruning(operator: &OperatorSummary, scan: &ScanFacts) -> Option<Finding> {
         read == total && total >= MIN_PARTITIONS && operator.amount("files_pruned") == 0;
     if !is_unpruned
         || scan.filtered_columns.is_empty()
-        || rows_read < MIN_ROWS.max(kept * MIN_FACTOR)
+        || rows_read < MIN_ROWS.max(kept * MIN_FACTOR).max(scan.row_count / 2)
     {
         return None;
     }

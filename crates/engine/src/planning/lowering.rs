@@ -14,6 +14,7 @@ use nyala_plan::{Operator, Plan, QueryPlan, Scan};
 use nyala_storage::Snapshot;
 use tokio::runtime::Handle;
 
+use super::given_rows::GivenRows;
 use super::sources::{Sources, quiet_task};
 use crate::Result;
 use crate::cluster::{Shape, peers_of_none};
@@ -148,7 +149,10 @@ pub(crate) fn lower(
     let environment = Environment {
         storage: &cx.engine.storage,
         files: inputs.files,
-        system_rows: &|scan| Arc::new(SystemRows::new(cx, scan)),
+        system_rows: &|scan| match cx.given_rows.get(&scan.table.name) {
+            Some(rows) => Arc::new(GivenRows::new(rows, scan)),
+            None => Arc::new(SystemRows::new(cx, scan)),
+        },
         network,
         functions: &cx.query.functions,
         max_streams: match inputs.team {
@@ -156,6 +160,9 @@ pub(crate) fn lower(
             _ => max_streams(options),
         },
         batch_rows: cx.task.session_config().batch_size(),
+        memory_bytes: inputs
+            .team
+            .map_or(cx.memory_limit_bytes, |(shape, _)| shape.memory_limit_bytes as usize),
         read_options: options.read_options(),
         query_signature: inputs.query_signature,
     };
@@ -201,7 +208,8 @@ fn forget_unread_statistics(scan: &mut Scan) {
         chunk_bytes.extend(all.chunk_bytes.get(name).map(|bytes| (name.clone(), *bytes)));
     }
     let (columns, chunk_bytes) = (columns.into_iter().collect(), chunk_bytes.into_iter().collect());
-    scan.statistics = Arc::new(TableStatistics { columns, chunk_bytes, ..**all });
+    scan.statistics =
+        Arc::new(TableStatistics { columns, chunk_bytes, order: all.order.clone(), ..**all });
 }
 
 /// A file that cannot be read is left for the scan to report.

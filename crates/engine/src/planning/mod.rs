@@ -3,6 +3,7 @@
 //! These functions block, and recurse as deep as the statement nests. Call them where blocking is
 //! allowed on the query runtime, whose stacks are sized for that.
 
+mod given_rows;
 mod lowering;
 mod sources;
 mod tables;
@@ -10,11 +11,11 @@ mod tables;
 use std::sync::Arc;
 
 use nyala_binder::{Binder, BoundInsert, Labels};
-use nyala_catalog::{Table, TableName};
+use nyala_catalog::{Layout, SYSTEM_LOCATION, Table, TableName};
 use nyala_optimizer::Settings;
 use nyala_options::RuntimeFilterMode;
 use nyala_plan::QueryPlan;
-use nyala_storage::{WriteMode, WriteOptions, WriteTarget};
+use nyala_storage::{Compacted, Snapshot, WriteMode, WriteOptions, WriteTarget};
 use nyala_syntax::ast;
 use nyala_types::{Field, Type, Value};
 use tokio::runtime::Handle;
@@ -34,14 +35,61 @@ pub(crate) fn plan_insert(
     cx: &StatementContext,
     insert: &ast::Insert,
 ) -> Result<(Planned, WriteTarget)> {
-    let BoundInsert { table, query, static_keys } =
+    let BoundInsert { table, query, static_keys, keeps_values } =
         bind(cx, Labels::Text, |binder| binder.bind_insert(insert))?;
     if table.is_system() {
         return Err(Error::analysis(format!("Cannot insert into the system table {}", table.name)));
     }
+    let planned = plan(cx, query, Some(&table))?;
+    let mode = if insert.is_upsert {
+        let own =
+            planned.scans.iter().find(|scan| keeps_values && scan.files.table.name == table.name);
+        WriteMode::Upsert { read_generation: own.map(|scan| scan.files.generation()) }
+    } else if insert.overwrite {
+        WriteMode::Overwrite { static_keys }
+    } else {
+        WriteMode::Append
+    };
+    Ok((planned, write_target(cx, table, mode)))
+}
+
+pub(crate) fn plan_update(
+    cx: &StatementContext,
+    update: &ast::Update,
+) -> Result<(Planned, WriteTarget)> {
+    let (table, query) = bind(cx, Labels::Text, |binder| binder.bind_update(update))?;
+    Ok((plan(cx, query, Some(&table))?, write_target(cx, table, WriteMode::Replace)))
+}
+
+/// Of the rows that the context has for the table.
+pub(crate) fn plan_load(
+    cx: &StatementContext,
+    table: &Arc<Table>,
+) -> Result<(Planned, WriteTarget)> {
+    let layout = Layout { location: SYSTEM_LOCATION.to_owned(), ..Layout::default() };
+    let source = Table {
+        name: table.name.clone(),
+        columns: table.declared_columns().to_vec(),
+        layout,
+        ..Table::default()
+    };
+    let query = bind(cx, Labels::Text, |binder| binder.bind_load(Arc::new(source), table))?;
+    let is_unique = table.keyed().is_some_and(|keyed| keyed.is_unique);
     let mode =
-        if insert.overwrite { WriteMode::Overwrite { static_keys } } else { WriteMode::Append };
-    Ok((plan(cx, query, Some(&table))?, write_target(cx, table, mode)))
+        if is_unique { WriteMode::Upsert { read_generation: None } } else { WriteMode::Append };
+    Ok((plan(cx, query, Some(table))?, write_target(cx, Arc::clone(table), mode)))
+}
+
+/// Of the files that the context has been given. It runs here, so that it fills one file after another.
+pub(crate) fn plan_compaction(
+    cx: &StatementContext,
+    files: &Arc<Snapshot>,
+) -> Result<(Planned, WriteTarget)> {
+    let query = bind(cx, Labels::Text, |binder| binder.bind_rewrite(&files.table))?;
+    let mut planned = plan(cx, query, Some(&files.table))?;
+    planned.is_small = true;
+    let mode = WriteMode::Compact(Compacted(Arc::clone(files)));
+    Ok((planned, write_target(cx, Arc::clone(&files.table), mode)))
 }
 
 pub(crate) fn plan_create_as(

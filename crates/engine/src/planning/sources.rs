@@ -11,7 +11,8 @@ use nyala_catalog::{ComputedStatistics, Table, TableName, TableStatistics};
 use nyala_exec::QueryContext;
 use nyala_functions::Context;
 use nyala_optimizer::{
-    matching_buckets, matching_partitions, meeting_columns, take_partition_predicates,
+    grouping_columns, looked_up_keys, matching_buckets, matching_partitions, meeting_columns,
+    take_partition_predicates,
 };
 use nyala_plan::{Bucketing, ColumnSet, QueryPlan, Scan};
 use nyala_storage::{Snapshot, prune_ranges};
@@ -28,6 +29,8 @@ impl Sources {
         // On one node, all rows are together anyway.
         let is_cluster = cx.engine.membership.is_some();
         let meeting = &if is_cluster { meeting_columns(query) } else { ColumnSet::new() };
+        let grouping =
+            &if cx.options.use_sort_order { grouping_columns(query) } else { ColumnSet::new() };
         let mut by_table: BTreeMap<TableName, Vec<&mut Scan>> = BTreeMap::new();
         for scan in query.scans_mut() {
             if scan.table.is_system() {
@@ -37,7 +40,7 @@ impl Sources {
             }
         }
         let opened = by_table.into_iter().map(|(name, scans)| async move {
-            open_table(cx, &name, scans, meeting).await.map(|snapshot| (name, snapshot))
+            open_table(cx, &name, scans, [meeting, grouping]).await.map(|snapshot| (name, snapshot))
         });
         Ok(Self(futures::future::try_join_all(opened).await?.into_iter().collect()))
     }
@@ -70,7 +73,7 @@ async fn open_table(
     cx: &StatementContext,
     name: &TableName,
     mut scans: Vec<&mut Scan>,
-    meeting: &ColumnSet,
+    [meeting, grouping]: [&ColumnSet; 2],
 ) -> Result<Arc<Snapshot>> {
     let predicates: Vec<_> = scans.iter_mut().map(|scan| take_partition_predicates(scan)).collect();
     let evaluate = |table: &Table| -> Result<Vec<Vec<usize>>> {
@@ -99,7 +102,10 @@ async fn open_table(
     let read_by_any = |table: &Table| {
         partitions_by_scan(table).unwrap_or_default().into_iter().kmerge().dedup().collect()
     };
-    let mut snapshot = cx.engine.storage.snapshot(name, &read_by_any).await?;
+    let mut snapshot = match &cx.given_files {
+        Some(files) => Arc::clone(files),
+        None => cx.engine.storage.snapshot(name, &read_by_any).await?,
+    };
     let table = Arc::clone(&snapshot.table);
     let partitions = partitions_by_scan(&table)?;
     for (scan, partitions) in scans.iter_mut().zip(partitions) {
@@ -125,9 +131,32 @@ async fn open_table(
         });
         let mut statistics = cx.engine.storage.statistics(&files).await?;
         refine(&mut statistics, &table, &computed);
+        scan.key_hashes = looked_up_keys(scan);
+        if let Some(hashes) =
+            scan.key_hashes.as_ref().filter(|_| table.keyed().is_some_and(|it| it.is_unique))
+        {
+            statistics.row_count =
+                statistics.row_count.min((hashes.len() * files.files.len()) as u64);
+        } else if let Some(columns) = useful_order(scan, grouping) {
+            let (options, functions) = (cx.options.read_options(), &cx.query.functions);
+            statistics.order =
+                cx.engine.storage.order_of(&files, columns, options, functions).await;
+        }
         scan.statistics = Arc::new(statistics);
     }
     Ok(snapshot)
+}
+
+/// The indexes of the leading SORT BY columns that the scan reads, if the first is among the `keys`.
+fn useful_order(scan: &Scan, keys: &ColumnSet) -> Option<Vec<usize>> {
+    let read = scan.table.sort_columns.iter().map_while(|name| {
+        let index = scan.table.columns.iter().position(|column| column.name == *name)?;
+        // Writers differ on where NaN goes.
+        (!scan.column_at(index)?.ty.is_floating_point()).then_some(index)
+    });
+    Some(Vec::from_iter(read)).filter(|read| {
+        read.first().and_then(|&it| scan.column_at(it)).is_some_and(|it| keys.contains(&it.id))
+    })
 }
 
 fn note_columns(cx: &StatementContext, scan: &Scan, computed: &ComputedStatistics) {
@@ -136,7 +165,7 @@ fn note_columns(cx: &StatementContext, scan: &Scan, computed: &ComputedStatistic
     let mut names =
         columns.filter(|column| !column.ty.is_nested()).map(|column| column.name.as_str());
     // The server's own queries have no user, and keep no table in use.
-    if !cx.access.user().is_empty() {
+    if !cx.access.user().is_empty() && cx.given_files.is_none() {
         cx.engine.upkeep.note_use(&scan.table.name, names.clone());
     }
     if names.any(|name| !computed.columns.contains_key(name)) {
@@ -152,7 +181,8 @@ fn has_same_columns(a: &Table, b: &Table) -> bool {
 /// The files say how many rows there are now; COMPUTE STATS knows better what is in them.
 fn refine(current: &mut TableStatistics, table: &Table, computed: &ComputedStatistics) {
     let Some(counted) = computed.row_count.filter(|rows| *rows > 0) else { return };
-    if current.file_bytes == computed.file_bytes {
+    // Deleted rows leave the size of the files as it was.
+    if current.file_bytes == computed.file_bytes && !table.is_keyed() {
         current.row_count = counted;
     }
     let growth = current.row_count as f64 / counted as f64;

@@ -8,6 +8,7 @@
 mod collector;
 mod jobs;
 mod partial;
+mod sorted;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ use tokio::task::coop::consume_budget;
 use self::collector::{Collected, Collector};
 use self::jobs::{Job, plan_jobs};
 pub use self::partial::PartialAggregateExec;
+pub use self::sorted::SortedAggregateExec;
 use self::table::Layout;
 pub(crate) use self::table::never_null;
 use crate::QueryContext;

@@ -21,9 +21,9 @@ pub(super) struct Layout {
     inputs: Vec<Evaluator>,
     key_count: usize,
     /// Each with the places of its arguments among the inputs.
-    calls: Vec<(Signature, Vec<usize>)>,
-    input_schema: SchemaRef,
-    result_schema: SchemaRef,
+    pub calls: Vec<(Signature, Vec<usize>)>,
+    pub input_schema: SchemaRef,
+    pub result_schema: SchemaRef,
 }
 
 impl Layout {
@@ -101,9 +101,7 @@ impl Table {
         let count = self.find_groups(inputs);
         for ((accumulator, _), (_, places)) in self.accumulators.iter_mut().zip(&self.layout.calls)
         {
-            let mut args: Vec<_> = places.iter().map(|&at| Arc::clone(inputs.column(at))).collect();
-            args.extend(args.is_empty().then(|| never_null(inputs.num_rows())));
-            accumulator.update_batch(&args, &self.numbers, None, count)?;
+            accumulator.update_batch(&arguments(inputs, places), &self.numbers, None, count)?;
         }
         Ok(())
     }
@@ -143,6 +141,12 @@ impl Table {
         }
         new_batch(&self.layout.result_schema, columns, rows)
     }
+}
+
+pub(super) fn arguments(inputs: &RecordBatch, places: &[usize]) -> Vec<ArrayRef> {
+    let mut args: Vec<_> = places.iter().map(|&at| Arc::clone(inputs.column(at))).collect();
+    args.extend(args.is_empty().then(|| never_null(inputs.num_rows())));
+    args
 }
 
 /// The argument of `count(*)`.

@@ -25,7 +25,7 @@ fn totals(
         |rows: &Vec<Row>| rows.chunks(50).map(|rows| batch_of_values(columns, rows)).collect();
     let call = |id, name: &str, args: Vec<Expr>| {
         let parameters = args.iter().map(|arg| arg.ty.clone()).collect();
-        let function = Signature { name: name.into(), parameters, returns: Type::BigInt };
+        let function = Signature::new(name, parameters, Type::BigInt);
         (Column { id: ColumnId(id), ty: Type::BigInt }, function, args)
     };
     let spec = AggregateSpec {

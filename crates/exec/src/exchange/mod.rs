@@ -131,7 +131,10 @@ impl Exchange {
         let send = async {
             self.outbox.until_wanted().await;
             let pump = |partition| Arc::clone(&self).pump(partition, Arc::clone(&task)).boxed();
-            in_parallel((0..partition_count(&self.input)).map(pump).collect()).await?;
+            in_parallel(
+                self.routing.streams_sent(partition_count(&self.input)).map(pump).collect(),
+            )
+            .await?;
             self.outbox.finish(&self)
         };
         tokio::select! {
@@ -192,7 +195,7 @@ pub struct ExchangeExec {
 }
 
 impl ExchangeExec {
-    /// Any of the `partitions` may give any row. With [`Routing::InOrder`] there is instead one for
+    /// Any of the `partitions` may give any row. With a routing that keeps the order, there is instead one for
     /// each executor. All executors must make their exchanges in the same order.
     pub fn new(
         peers: &Peers,
@@ -201,7 +204,7 @@ impl ExchangeExec {
         partitions: usize,
     ) -> Self {
         let (mail, metrics) = (Arc::clone(&peers.mail), ExecutionPlanMetricsSet::new());
-        let is_ordered = matches!(routing, Routing::InOrder);
+        let is_ordered = routing.keeps_senders_apart();
         let partitions = if is_ordered { mail.count } else { partitions };
         let properties = unordered(input.schema(), partitions);
         let memory = || MemoryConsumer::new("exchange").register(&mail.memory);
@@ -257,7 +260,7 @@ impl ExecutionPlan for ExchangeExec {
     ) -> Result<SendableRecordBatchStream> {
         let batch_rows = task.session_config().batch_size();
         let baseline = BaselineMetrics::new(&self.metrics, partition);
-        let lane = if matches!(self.exchange.routing, Routing::InOrder) { partition } else { 0 };
+        let lane = if self.exchange.routing.keeps_senders_apart() { partition } else { 0 };
         let peak = MetricBuilder::new(&self.metrics).gauge(PEAK_MEMORY, partition);
         let state = (Reader(Arc::clone(&self.exchange)), baseline.elapsed_compute().clone(), peak);
         let batches = try_unfold(state, move |(reader, time, peak)| async move {

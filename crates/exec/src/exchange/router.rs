@@ -33,6 +33,12 @@ pub enum Routing {
         keys: Vec<Arc<dyn PhysicalExpr>>,
         hot: HotKeys,
     },
+    /// As `Hash`, for one stream of the input. A receiver reads each sender's rows by themselves, so
+    /// they keep their order.
+    HashInOrder {
+        key: Arc<dyn PhysicalExpr>,
+        stream: usize,
+    },
     /// By the remainder of an INT that is never negative or NULL.
     Remainder(Arc<dyn PhysicalExpr>),
 }
@@ -48,6 +54,18 @@ pub enum HotKeys {
 }
 
 impl Routing {
+    pub(super) fn keeps_senders_apart(&self) -> bool {
+        matches!(self, Self::InOrder | Self::HashInOrder { .. })
+    }
+
+    /// Of so many that the input has.
+    pub(super) fn streams_sent(&self, streams: usize) -> std::ops::Range<usize> {
+        match *self {
+            Self::HashInOrder { stream, .. } => stream..stream + 1,
+            _ => 0..streams,
+        }
+    }
+
     pub(super) fn receivers(&self, executors: usize) -> usize {
         if matches!(self, Self::Gather | Self::InOrder) { 1 } else { executors }
     }
@@ -92,7 +110,7 @@ impl<'a> Router<'a> {
         let is_over = batch.is_none();
         let batch = batch.filter(|batch| batch.num_rows() > 0);
         match (self.routing, batch) {
-            (Routing::Hash { .. } | Routing::Remainder(_), batch) => {
+            (Routing::Hash { .. } | Routing::HashInOrder { .. } | Routing::Remainder(_), batch) => {
                 if let Some(batch) = batch {
                     self.waiting_rows += batch.num_rows();
                     self.memory.grow(batch_bytes(&batch)?);
@@ -157,6 +175,10 @@ impl<'a> Router<'a> {
             Routing::Hash { keys, hot } => {
                 let keys = keys.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
                 self.deal_by_code(&hash_codes(&keys, batch.num_rows()), hot, &mut rows);
+            }
+            Routing::HashInOrder { key, .. } => {
+                let codes = hash_codes(&[evaluate(key)?], batch.num_rows());
+                self.deal_by_code(&codes, &HotKeys::None, &mut rows);
             }
             Routing::Remainder(key) => {
                 for (row, &number) in (0..).zip(&i32::values(&evaluate(key)?)) {

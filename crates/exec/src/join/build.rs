@@ -237,26 +237,31 @@ impl Builder {
         let mut published = Published::new(&self.query, self.sharing.clone());
         let parts = published.parts();
         for &(id, key) in &spec.runtime_filters {
-            let key = &keys[key];
+            let (is_for_lookup, key) = (spec.keys[key].is_for_lookup(), &keys[key]);
             let null_matches = key.nulls_equal && key.values.null_count() > 0;
             if !spec.kind.keeps_unmatched_left() && !null_matches {
                 // The join is right without a filter that it has no room for.
                 if RuntimeFilter::size_bytes(&key.summary, parts) <= free_bytes(&self.task) / 8 {
-                    published.add(id, self.filter(key, rows, parts).await?)?;
+                    published.add(id, self.filter((key, is_for_lookup), rows, parts).await?)?;
                 }
             }
         }
         Ok(published)
     }
 
-    async fn filter(&self, key: &BuildKey, rows: usize, parts: usize) -> Result<RuntimeFilter> {
+    async fn filter(
+        &self,
+        (key, is_for_lookup): (&BuildKey, bool),
+        rows: usize,
+        parts: usize,
+    ) -> Result<RuntimeFilter> {
         let workers = self.workers_for(rows).min(MAX_FILTER_WORKERS);
         let bytes = RuntimeFilter::size_bytes(&key.summary, parts);
         self.reserve(bytes * workers)?;
         let jobs = shares(rows, workers).map(|share| {
             let key = key.clone();
             let fill = async move {
-                let mut filter = RuntimeFilter::prepare(key.summary, parts);
+                let mut filter = RuntimeFilter::prepare(key.summary, parts, is_for_lookup);
                 for chunk in chunks(share) {
                     filter.insert(&key.values.slice(chunk.start, chunk.len()));
                     consume_budget().await;

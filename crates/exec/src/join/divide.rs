@@ -180,7 +180,7 @@ async fn publish_filters(builder: &Builder, build: &[Vec<Piece>]) -> Result<Publ
         let bytes = RuntimeFilter::size_bytes(&summary, parts);
         let is_affordable =
             bytes <= free_bytes(&builder.task) / 8 && builder.reserve(bytes).is_ok();
-        is_affordable.then(|| RuntimeFilter::prepare(summary, parts))
+        is_affordable.then(|| RuntimeFilter::prepare(summary, parts, false))
     };
     let mut filters: Vec<_> = summaries.into_iter().map(prepare).collect();
     for piece in build.iter().flatten() {

@@ -21,6 +21,13 @@ pub struct JoinKey {
     pub nulls_equal: bool,
 }
 
+impl JoinKey {
+    /// Whether it is the hash of a primary key, which the probe side's scan can look up.
+    pub fn is_for_lookup(&self) -> bool {
+        self.probe.is_call_of(nyala_functions::KEY_HASH)
+    }
+}
+
 /// The probe side is the left one, and the build side the right.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JoinSpec {

@@ -39,6 +39,8 @@ const MIN_BLOOM_BITS_PER_KEY: usize = 4;
 const MIN_BLOOM_BLOCKS: usize = 512;
 /// Up to this many keys are also listed, to be looked for in what files say of their contents.
 const MAX_LISTED_KEYS: usize = 64;
+/// The same for the hashes of primary keys, which are looked up in an index.
+const MAX_LISTED_HASHES: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RuntimeFilterId(pub u32);
@@ -67,6 +69,7 @@ pub struct RuntimeFilter {
     summary: KeySummary,
     members: Members,
     listed: Option<Vec<Value>>,
+    is_for_lookup: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,7 +108,7 @@ fn bloom_blocks(keys: &KeySummary) -> usize {
 impl RuntimeFilter {
     /// The filter that passes these keys, which are of a scalar type.
     pub fn from_keys(keys: &dyn Array) -> Self {
-        let mut filter = Self::prepare(KeySummary::of(keys), 1);
+        let mut filter = Self::prepare(KeySummary::of(keys), 1, false);
         filter.insert(keys);
         filter
     }
@@ -120,14 +123,15 @@ impl RuntimeFilter {
     }
 
     /// A filter with room for the summarized keys, which must then all be inserted.
-    pub(crate) fn prepare(summary: KeySummary, parts: usize) -> Self {
+    pub(crate) fn prepare(summary: KeySummary, parts: usize, is_for_lookup: bool) -> Self {
         let members = match Form::of(&summary, parts) {
             Form::Exact { range } => Members::Exact(Bitmap::new(range)),
             Form::Approximate { blocks } => Members::Approximate(Bloom::new(blocks)),
             Form::Unknown => Members::Unknown,
         };
-        let listed = (summary.count <= MAX_LISTED_KEYS && summary.bounds.is_some()).then(Vec::new);
-        Self { summary, members, listed }
+        let most = if is_for_lookup { MAX_LISTED_HASHES } else { MAX_LISTED_KEYS };
+        let listed = (summary.count <= most && summary.bounds.is_some()).then(Vec::new);
+        Self { summary, members, listed, is_for_lookup }
     }
 
     pub(crate) fn insert(&mut self, keys: &dyn Array) {
@@ -191,7 +195,7 @@ impl RuntimeFilter {
     pub fn merge(&mut self, other: &Self) {
         let mut summary = self.summary.clone();
         summary.merge(&other.summary);
-        let mut merged = Self::prepare(summary, 1);
+        let mut merged = Self::prepare(summary, 1, self.is_for_lookup);
         merged.insert_members(self);
         merged.insert_members(other);
         *self = merged;
@@ -200,8 +204,10 @@ impl RuntimeFilter {
     /// Inserts the members of a filter whose keys this one's summary already covers.
     pub(crate) fn insert_members(&mut self, other: &Self) {
         use Members::{Approximate, Exact, Unknown};
-        if let Some((listed, more)) = self.listed.as_mut().zip(other.listed.as_ref()) {
-            listed.extend_from_slice(more);
+        match (&mut self.listed, &other.listed) {
+            (Some(listed), Some(more)) => listed.extend_from_slice(more),
+            _ if other.is_empty() => {}
+            _ => self.listed = None,
         }
         match (&mut self.members, &other.members) {
             _ if other.is_empty() => {}

@@ -1,8 +1,10 @@
 //! Sorts each stream. As many rows as fit in memory are put in `order` at once. If more follow, they
-//! go to disk as one of several `runs`.
+//! go to disk as one of several `runs`. Rows that are in the order of the first keys already are
+//! sorted in `segments`.
 
 mod order;
 mod runs;
+mod segments;
 
 use std::sync::Arc;
 
@@ -24,8 +26,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use nyala_functions::gather;
 
-pub(crate) use self::order::{float_order, string_start};
+pub(crate) use self::order::{float_order, ordered_words, string_start};
 use self::runs::Runs;
+use self::segments::Segments;
 use crate::operator::{
     display_by_name, exactly, new_batch, operator_basics, output_stream, partition_count,
 };
@@ -42,6 +45,7 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 pub struct SortExec {
     input: Arc<dyn ExecutionPlan>,
     ordering: LexOrdering,
+    sorted_keys: usize,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -51,7 +55,18 @@ impl SortExec {
     pub fn new(input: Arc<dyn ExecutionPlan>, ordering: LexOrdering) -> Self {
         let like = sort::SortExec::new(ordering.clone(), Arc::clone(&input));
         let properties = Arc::clone(like.with_preserve_partitioning(true).properties());
-        Self { input, ordering, properties, metrics: ExecutionPlanMetricsSet::new() }
+        Self {
+            input,
+            ordering,
+            sorted_keys: 0,
+            properties,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    /// For an input that is in the order of so many of the keys.
+    pub fn after(self, sorted_keys: usize) -> Self {
+        Self { sorted_keys, ..self }
     }
 }
 
@@ -67,7 +82,7 @@ impl ExecutionPlan for SortExec {
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let [input] = exactly(children)?;
-        Ok(Arc::new(Self::new(input, self.ordering.clone())))
+        Ok(Arc::new(Self::new(input, self.ordering.clone()).after(self.sorted_keys)))
     }
 
     fn execute(
@@ -76,21 +91,46 @@ impl ExecutionPlan for SortExec {
         task: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let measures =
+            (metrics.elapsed_compute().clone(), SpillMetrics::new(&self.metrics, partition));
+        let input = self.input.execute(partition, Arc::clone(&task))?;
+        let order = (self.ordering.clone(), self.sorted_keys);
+        let sorted = sort_stream(input, order, partition_count(&self.input), measures, task);
+        Ok(make_cooperative(output_stream(self.schema(), metrics, sorted)))
+    }
+}
+
+/// One of `streams` sorts that share the query's memory. The input is in the order of `sorted_keys`
+/// of the keys already.
+pub fn sort_stream(
+    input: SendableRecordBatchStream,
+    (ordering, sorted_keys): (LexOrdering, usize),
+    streams: usize,
+    (time, spills): (Time, SpillMetrics),
+    task: Arc<TaskContext>,
+) -> Batches {
+    let memory = MemoryConsumer::new("sort").with_can_spill(true).register(task.memory_pool());
+    let schema = input.schema();
+    let segments = Segments::new(input, ordering[..sorted_keys].to_vec());
+    let sorted = stream::try_unfold(segments, move |mut segments| {
         let sorter = Sorter {
-            ordering: self.ordering.clone(),
-            schema: self.schema(),
+            ordering: ordering.clone(),
+            schema: Arc::clone(&schema),
             batches: Vec::new(),
-            memory: MemoryConsumer::new("sort").with_can_spill(true).register(task.memory_pool()),
-            streams: partition_count(&self.input),
-            time: metrics.elapsed_compute().clone(),
+            memory: memory.new_empty(),
+            streams,
+            time: time.clone(),
             task: Arc::clone(&task),
         };
-        let spills = SpillMetrics::new(&self.metrics, partition);
-        let runs = Runs::new(Arc::clone(&task), spills, sorter.time.clone());
-        let sorted =
-            stream::once(sorter.sort(self.input.execute(partition, task)?, runs)).try_flatten();
-        Ok(make_cooperative(output_stream(self.schema(), metrics, sorted.boxed())))
-    }
+        let runs = Runs::new(Arc::clone(&task), spills.clone(), time.clone());
+        async move {
+            if !segments.begin_next() {
+                return Result::<_>::Ok(None);
+            }
+            Ok(Some((sorter.sort(&mut segments, runs).await?, segments)))
+        }
+    });
+    sorted.try_flatten().boxed()
 }
 
 display_by_name!(SortExec);
@@ -114,13 +154,9 @@ fn batch_rows(task: &TaskContext, rows: usize, bytes: usize) -> usize {
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 impl Sorter {
-    async fn sort(
-        mut self,
-        mut input: SendableRecordBatchStream,
-        mut runs: Runs,
-    ) -> Result<Batches> {
+    async fn sort(mut self, input: &mut Segments, mut runs: Runs) -> Result<Batches> {
         let mut rows = 0;
-        while let Some(batch) = input.try_next().await? {
+        while let Some(batch) = input.next_batch().await? {
             let batch = compact_batch(batch)?;
             // Joining the batches copies them.
             let bytes = batch_bytes(&batch)? * 2 + batch.num_rows() * ORDER_BYTES;

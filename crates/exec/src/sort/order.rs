@@ -6,6 +6,7 @@
 use std::ops::{BitOr, Range, Shl, Shr};
 
 use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::SortColumn;
 use arrow::datatypes::{DataType, Decimal128Type};
 
@@ -86,7 +87,7 @@ fn digits_of(key: &SortColumn) -> Vec<Digit> {
         values: nulls.iter().map(|is_valid| u64::from(is_valid == options.nulls_first)).collect(),
         bits: 1,
     });
-    let digits = ordered_words(array).into_iter().map(|mut words| {
+    let digits = ordered_words(array).into_iter().map(Vec::from).map(|mut words| {
         if let Some(nulls) = nulls {
             let any_word = nulls.valid_indices().next().map_or(0, |row| words[row]);
             (!nulls.inner()).set_indices().for_each(|row| words[row] = any_word);
@@ -103,9 +104,9 @@ fn digits_of(key: &SortColumn) -> Vec<Digit> {
 }
 
 /// One or two columns that sort as the array does.
-fn ordered_words(array: &ArrayRef) -> Vec<Vec<i64>> {
+pub(crate) fn ordered_words(array: &ArrayRef) -> Vec<ScalarBuffer<i64>> {
     match array.data_type() {
-        DataType::BinaryView => vec![string_ranks(array)],
+        DataType::BinaryView => vec![string_ranks(array).into()],
         DataType::Decimal128(..) => {
             let values = array.as_primitive::<Decimal128Type>().values();
             match values.iter().map(|&digits| i64::try_from(digits).ok()).collect() {
@@ -119,7 +120,7 @@ fn ordered_words(array: &ArrayRef) -> Vec<Vec<i64>> {
         ty if ty.is_floating() => {
             vec![words(array).iter().map(|&bits| float_order(bits)).collect()]
         }
-        _ => vec![words(array).to_vec()],
+        _ => vec![words(array)],
     }
 }
 

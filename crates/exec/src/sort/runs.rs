@@ -1,6 +1,8 @@
 //! Sorted runs on disk, and their merging: in several passes if memory holds too few at once.
+//!
+//! Rows that tie keep their order, by which a write chooses among the rows of one primary key.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -30,7 +32,7 @@ const PIECE_BYTES: usize = 128 << 10;
 const PIECES_HELD: usize = 3;
 
 pub(super) struct Runs {
-    runs: VecDeque<Vec<Piece>>,
+    runs: Vec<Vec<Piece>>,
     spills: SpillMetrics,
     time: Time,
     task: Arc<TaskContext>,
@@ -40,7 +42,7 @@ pub(super) struct Runs {
 impl Runs {
     pub fn new(task: Arc<TaskContext>, spills: SpillMetrics, time: Time) -> Self {
         let spiller = Spiller::new(task.runtime_env(), spills.clone());
-        Self { runs: VecDeque::new(), spills, time, task, spiller }
+        Self { runs: Vec::new(), spills, time, task, spiller }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -57,7 +59,7 @@ impl Runs {
                 run.push(self.spiller.spill(&piece)?);
             }
         }
-        self.runs.push_back(run);
+        self.runs.push(run);
         Ok(())
     }
 
@@ -74,14 +76,20 @@ impl Runs {
         while width > 2 && !try_hold(&memory, width * largest * PIECES_HELD, streams, &self.task) {
             width = width.div_ceil(2);
         }
+        let mut first = 0;
         while self.runs.len() > width {
             // A new file for each merge, so that the disk is given back as they are read.
             self.spiller = Spiller::new(self.task.runtime_env(), self.spills.clone());
-            let merged =
-                self.merge_first(width.min(self.runs.len() - width + 1), schema, ordering)?;
+            let count = width.min(self.runs.len() - width + 1);
+            if first + count > self.runs.len() {
+                first = 0;
+            }
+            let merged = self.merge_some(first..first + count, schema, ordering)?;
             self.add(merged).await?;
+            self.runs[first..].rotate_right(1);
+            first += 1;
         }
-        let merged = self.merge_first(self.runs.len(), schema, ordering)?;
+        let merged = self.merge_some(0..self.runs.len(), schema, ordering)?;
         Ok(merged
             .inspect(move |_| {
                 let _held_until_the_end = &memory;
@@ -89,17 +97,17 @@ impl Runs {
             .boxed())
     }
 
-    fn merge_first(
+    fn merge_some(
         &mut self,
-        count: usize,
+        runs: Range<usize>,
         schema: &SchemaRef,
         ordering: &LexOrdering,
     ) -> Result<Batches> {
         let total = |measure: fn(&Piece) -> usize| {
-            self.runs.iter().take(count).flatten().map(measure).sum()
+            self.runs[runs.clone()].iter().flatten().map(measure).sum()
         };
         let batch_rows = batch_rows(&self.task, total(Piece::rows), total(Piece::size_bytes));
-        let streams = self.runs.drain(..count).map(|run| {
+        let streams = self.runs.drain(runs).map(|run| {
             let batches = stream::iter(run).map(|piece| piece.load());
             Box::pin(RecordBatchStreamAdapter::new(Arc::clone(schema), batches)) as _
         });
@@ -111,6 +119,7 @@ impl Runs {
             .with_expressions(ordering)
             .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
             .with_batch_size(batch_rows)
+            .with_round_robin_tie_breaker(false)
             .with_reservation(MemoryConsumer::new("merge").register(&uncounted));
         let (mut merged, time) = (merged.build()?, self.time.clone());
         let timed = stream::poll_fn(move |cx| {

@@ -7,10 +7,8 @@ mod whole_partitions;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::concat;
-use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::{Result, internal_datafusion_err};
 use datafusion_execution::TaskContext;
@@ -23,7 +21,9 @@ use datafusion_physical_plan::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use nyala_expr::{Column, ColumnId, Evaluator, Expr, schema_of};
-use nyala_functions::{Running, Signature, gather, running_aggregate, set_positions};
+use nyala_functions::{
+    Running, Signature, gather, running_aggregate, running_analytic, set_positions,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::frame_end::FrameEnd;
@@ -32,6 +32,7 @@ pub use self::share::Share;
 pub use self::whole_partitions::WholePartitionsExec;
 use crate::QueryContext;
 use crate::aggregate::never_null;
+use crate::changes::Changes;
 use crate::operator::{
     display_by_name, exactly, new_batch, operator_basics, output_stream, partition_count, unordered,
 };
@@ -60,7 +61,7 @@ pub enum Analytic {
         place: ColumnId,
         rows: ColumnId,
     },
-    /// A function that has a [`running_aggregate`].
+    /// A function that has a [`running_aggregate`] or a [`running_analytic`].
     Aggregate {
         function: Signature,
         args: Vec<Expr>,
@@ -150,30 +151,6 @@ impl ExecutionPlan for WindowExec {
 }
 
 display_by_name!(WindowExec);
-
-/// Finds the rows whose keys differ from those of the row before.
-struct Changes {
-    keys: Vec<Evaluator>,
-    /// Of the last row seen.
-    previous: Vec<ArrayRef>,
-}
-
-impl Changes {
-    fn of(&mut self, batch: &RecordBatch) -> Result<BooleanBuffer> {
-        let rows = batch.num_rows();
-        let mut changes = BooleanBuffer::new_unset(rows);
-        for (index, key) in self.keys.iter().enumerate() {
-            let keys = key.evaluate(batch)?.into_array(rows)?;
-            if self.previous.len() == index {
-                self.previous.push(keys.slice(0, 1));
-            }
-            let previous = std::mem::replace(&mut self.previous[index], keys.slice(rows - 1, 1));
-            let earlier = concat(&[&previous, &keys.slice(0, rows - 1)])?;
-            changes = &changes | distinct(&keys, &earlier)?.values();
-        }
-        Ok(changes)
-    }
-}
 
 enum Function {
     /// Which rank, with the last row's number and its rank.
@@ -273,9 +250,10 @@ impl Window {
                 }
                 Analytic::Aggregate { function, args, reach } => {
                     let running = running_aggregate(function, *reach == Reach::Partition);
-                    let running = running.ok_or_else(|| {
-                        internal_datafusion_err!("{} cannot run on", function.name)
-                    })?;
+                    let running =
+                        running.or_else(|| running_analytic(function)).ok_or_else(|| {
+                            internal_datafusion_err!("{} cannot run on", function.name)
+                        })?;
                     (running, args, reach)
                 }
                 Analytic::FrameEnd { end, args, reach } => {
@@ -292,8 +270,8 @@ impl Window {
         }
         let consumer = MemoryConsumer::new("analytic function").with_can_spill(true);
         Ok(Self {
-            partitions: Changes { keys: compile(&spec.partition_by)?, previous: Vec::new() },
-            peers: Changes { keys: compile(&spec.order_by)?, previous: Vec::new() },
+            partitions: Changes::new(compile(&spec.partition_by)?),
+            peers: Changes::new(compile(&spec.order_by)?),
             waiting_schema: Arc::new(
                 schema.project(&Vec::from_iter(0..ids.len() + at_once.len()))?,
             ),

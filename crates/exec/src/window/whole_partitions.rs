@@ -84,7 +84,7 @@ impl ExecutionPlan for WholePartitionsExec {
         let keys =
             self.partition_by.iter().map(|key| Evaluator::new(key, &self.layout, &query.functions));
         let mut open = OpenPartition {
-            changes: Changes { keys: keys.try_collect()?, previous: Vec::new() },
+            changes: Changes::new(keys.try_collect()?),
             batches: Vec::new(),
             memory: MemoryConsumer::new("a partition of an analytic function")
                 .register(task.memory_pool()),

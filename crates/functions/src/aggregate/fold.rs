@@ -298,8 +298,14 @@ impl<F: Fold> Running for States<F> {
             Some(cuts) => cuts.iter().map(|&cut| cut as usize).chain([rows]).collect(),
             None => (1..=rows).collect(),
         };
-        let mut groups = Vec::with_capacity(rows);
-        ends.iter().enumerate().for_each(|(group, &end)| groups.resize(end, group));
+        // A running total, since a loop for each short group would be mispredicted.
+        let (mut groups, mut group) = (vec![0; rows + 1], 0);
+        ends.iter().for_each(|&end| groups[end] += 1);
+        groups.truncate(rows);
+        for own in &mut groups {
+            group += *own;
+            *own = group;
+        }
         let mut steps = States::new(self.fold.clone(), ends.len());
         steps.update(arguments, Some(&groups))?;
         let wanted = cuts.map_or(rows, <[_]>::len);
@@ -315,6 +321,10 @@ impl<F: Fold> Running for States<F> {
             start = end;
         }
         self.fold.finish(&steps.states[..wanted])
+    }
+
+    fn heap_bytes(&self) -> usize {
+        F::heap_bytes(&self.states[0])
     }
 }
 

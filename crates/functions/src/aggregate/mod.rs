@@ -23,7 +23,7 @@ use arrow::buffer::NullBuffer;
 use datafusion_expr::{AggregateUDF, GroupsAccumulator};
 use nyala_types::Type;
 
-use self::fold::Fold;
+pub(crate) use self::fold::{Fold, Target};
 use self::moments::{Moments, Statistic};
 use self::sample::{Summary, sampling};
 pub use ndv::distinct_in_sketches;
@@ -273,6 +273,6 @@ fn null_as_boolean(signature: &mut Signature, _: &[Argument]) -> Result<()> {
 }
 
 /// The rows in which some argument is NULL.
-fn nulls_in(arguments: &[ArrayRef]) -> Option<NullBuffer> {
+pub(crate) fn nulls_in(arguments: &[ArrayRef]) -> Option<NullBuffer> {
     arguments.iter().fold(None, |nulls, array| NullBuffer::union(nulls.as_ref(), array.nulls()))
 }

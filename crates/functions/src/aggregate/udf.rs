@@ -36,6 +36,11 @@ pub trait Running: Send {
         restarts: &BooleanBuffer,
         cuts: Option<&[u32]>,
     ) -> Result<ArrayRef>;
+
+    /// What it holds of the open partition, if that grows with its rows.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
 }
 
 pub fn new(signature: &Signature, accumulators: Arc<dyn Accumulators>) -> AggregateUDF {

@@ -1,7 +1,8 @@
 //! Functions that exist only over a window, with Impala's types. The window operator computes the
-//! rankings itself; the others are DataFusion's.
+//! rankings itself. Of the others, those that cannot run on from batch to batch are DataFusion's.
 
 mod frame_end;
+mod lag;
 
 use std::sync::Arc;
 
@@ -12,7 +13,11 @@ use nyala_types::Value;
 
 use self::frame_end::FrameEnd;
 use crate::aggregate::as_plain_string;
-use crate::{Argument, Builtin, Error, Implementation, Signature, coercion};
+use crate::sequence::{SESSIONIZE, Sessions};
+use crate::{Argument, Builtin, Error, Implementation, Running, Signature, coercion};
+
+/// Up to this offset, the rows that `lag` looks back at are cheap to carry from batch to batch.
+pub const MAX_RUNNING_LAG: i64 = 1024;
 
 const SHIFTS: &str = "(ANY) -> ANY; (ANY, BIGINT) -> ANY; (ANY, BIGINT, ANY) -> ANY";
 
@@ -71,6 +76,15 @@ pub fn window_udf(signature: &Signature) -> crate::Result<Arc<WindowUDF>> {
     match crate::registry::lookup(&signature.name)?.implementation {
         Implementation::Analytic(Some(make)) => make(signature).map(Arc::new),
         _ => Err(Error::Analysis(format!("{}() has no window evaluator", signature.name))),
+    }
+}
+
+/// For a function that needs only the rows so far. It is given no cuts.
+pub fn running_analytic(signature: &Signature) -> Option<Box<dyn Running>> {
+    match &*signature.name {
+        "lag" => Some(Box::new(lag::Lag::default())),
+        SESSIONIZE => Some(Box::new(Sessions::new(signature))),
+        _ => None,
     }
 }
 

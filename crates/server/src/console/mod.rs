@@ -6,6 +6,7 @@
 mod editor;
 mod format;
 mod load_chart;
+mod loads;
 mod plan_picture;
 mod queries;
 mod query;
@@ -19,7 +20,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 
 use crate::auth::Gate;
 use crate::auth::http::admit;
@@ -62,6 +63,8 @@ fn pages() -> Router<Arc<Gate>> {
         .route("/backends", get(workload::nodes))
         .route("/sessions", get(workload::sessions))
         .route("/tables", get(workload::tables))
+        .route("/loads", get(loads::page))
+        .route("/load/{database}/{table}", post(loads::post))
         .route("/editor", get(editor::page).post(editor::run))
         .layer(DefaultBodyLimit::max(nyala_syntax::MAX_STATEMENT_BYTES))
 }

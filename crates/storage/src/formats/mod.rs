@@ -17,6 +17,8 @@ mod stored;
 pub(crate) mod text;
 mod window;
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, RecordBatch};
 use nyala_catalog::{FileFormat, Table};
 use nyala_functions::{Context, Vector, cast_kernel};
@@ -36,7 +38,7 @@ pub(crate) enum FileWriter {
 }
 
 impl FileWriter {
-    pub fn new(format: &FileFormat, table: &Table, options: &WriteOptions) -> Result<Self> {
+    pub fn new(format: &FileFormat, table: &Arc<Table>, options: &WriteOptions) -> Result<Self> {
         if *format != FileFormat::Parquet
             && let Some(column) = table.data_columns().iter().find(|column| column.ty.is_nested())
         {
@@ -59,6 +61,14 @@ impl FileWriter {
         match self {
             Self::Parquet(writer) => Ok(writer.write(batch)?),
             Self::Text(writer) => Ok(writer.write(batch)?),
+        }
+    }
+
+    /// How many more rows it can take.
+    pub fn room(&self) -> usize {
+        match self {
+            Self::Parquet(writer) => writer.room(),
+            Self::Text(_) => usize::MAX,
         }
     }
 

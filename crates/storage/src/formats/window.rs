@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, AsArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 
+use arrow::compute::FilterPredicate;
 use arrow::datatypes::UInt32Type;
 use arrow::error::ArrowError;
 use nyala_functions::gather;
@@ -62,6 +63,28 @@ impl Decoded {
         };
         *self = Self::Plain(array.clone());
         Ok(array)
+    }
+
+    /// Brings a dictionary back into the cache in order, which is quicker than its keys would.
+    pub fn warm_up(&self) {
+        const LINE_BYTES: usize = 64;
+        if let Self::Keyed { dictionary, keys } = self
+            && let Some(values) = dictionary.to_data().buffers().first()
+            && values.len() / LINE_BYTES <= keys.len()
+        {
+            std::hint::black_box(values.iter().step_by(LINE_BYTES).fold(0, |all, byte| all ^ byte));
+        }
+    }
+
+    /// Quicker than [`Self::keep`] for long runs of rows.
+    pub fn keep_runs(&mut self, rows: &FilterPredicate) -> Result<(), ArrowError> {
+        match self {
+            Self::Plain(array) => *array = rows.filter(array)?,
+            Self::Keyed { keys, .. } => {
+                *keys = rows.filter(keys)?.as_primitive::<UInt32Type>().clone()
+            }
+        }
+        Ok(())
     }
 
     pub fn keep(&mut self, rows: &UInt32Array) -> Result<(), ArrowError> {

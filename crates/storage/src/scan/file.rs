@@ -8,14 +8,18 @@ use nyala_catalog::FileFormat;
 use nyala_functions::Context;
 use nyala_types::Value;
 use parquet::file::metadata::RowGroupMetaData;
+use roaring::RoaringBitmap;
 
 use super::Scan;
 use super::pruning::Extent;
 use super::range::Reading;
 use crate::formats::Origin;
-use crate::formats::parquet::{FileColumn, Footer, NestedColumn};
+use crate::formats::parquet::{FileColumn, Footer, NestedColumn, first_rows_of};
 use crate::formats::reader::{self, RangedFile, Summary, Wanted};
 use crate::{DataFile, Result};
+
+/// Reading so many rows takes less time than starting another window.
+const MAX_GAP_ROWS: u32 = 256;
 
 pub(super) struct OpenFile {
     /// Its place among the snapshot's files.
@@ -25,6 +29,11 @@ pub(super) struct OpenFile {
     pub format: Format,
     /// By slot.
     pub sources: Vec<Source>,
+    /// The position in the file of each row group's first row.
+    pub first_rows: Vec<i64>,
+    pub deleted: Option<Arc<RoaringBitmap>>,
+    /// The positions, in order, that may have the keys that the scan looks up.
+    found: Option<Vec<u32>>,
 }
 
 pub(super) enum Format {
@@ -37,8 +46,8 @@ pub(super) enum Source {
     Constant(ArrayRef),
     Parquet(FileColumn),
     Nested(NestedColumn),
-    /// The row's number in the file, given that of each row group's first.
-    Position(Vec<i64>),
+    /// The row's number in the file.
+    Position,
     /// The data column at this position, in any format but Parquet.
     Field(usize),
 }
@@ -49,7 +58,7 @@ impl Source {
         match self {
             Self::Parquet(column) => std::slice::from_ref(column),
             Self::Nested(column) => &column.leaves,
-            Self::Constant(_) | Self::Position(_) | Self::Field(_) => &[],
+            Self::Constant(_) | Self::Position | Self::Field(_) => &[],
         }
     }
 }
@@ -58,7 +67,7 @@ impl Scan {
     pub fn origin<'a>(&'a self, file: usize, slot: usize, context: &'a Context) -> Origin<'a> {
         Origin {
             url: &self.snapshot.files[file].url,
-            column: self.snapshot.table.column_at(self.spec.columns[slot].1),
+            column: self.stored_table.column_at(self.spec.columns[slot].1),
             context,
             options: self.spec.options,
         }
@@ -108,12 +117,7 @@ impl OpenFile {
                 (None, Format::Ranged(_)) if is_position => {
                     return Err(origin.error("it is supported only for Parquet files").into());
                 }
-                (None, Format::Parquet(footer)) if is_position => {
-                    let first_rows = footer.row_groups().iter().scan(0, |next: &mut i64, group| {
-                        Some(std::mem::replace(next, next.saturating_add(group.num_rows())))
-                    });
-                    Source::Position(first_rows.collect())
-                }
+                (None, Format::Parquet(_)) if is_position => Source::Position,
                 (None, Format::Ranged(_)) => Source::Field(*position),
                 (None, Format::Parquet(footer)) => {
                     let found = if column.ty.is_nested() {
@@ -124,12 +128,42 @@ impl OpenFile {
                             .map(|found| found.map(Source::Parquet))
                     };
                     (found.map_err(|problem| origin.error(problem))?).unwrap_or_else(|| {
-                        Source::Constant(new_null_array(&column.ty.to_arrow(), 1))
+                        let of_table = scan.snapshot.table.column_at(*position);
+                        let initial = scan.keyed.as_ref().map(|keyed| keyed.initial_of(of_table));
+                        Source::Constant(match initial.filter(|value| !value.is_null()) {
+                            Some(value) => column.ty.array_of([&value]),
+                            None => new_null_array(&column.ty.to_arrow(), 1),
+                        })
                     })
                 }
             });
         }
-        Ok(Self { index, ranges: file.part.of(range_count), format, sources })
+        let (mut first_rows, mut found) = (Vec::new(), None);
+        if let Format::Parquet(footer) = &format {
+            first_rows = first_rows_of(footer);
+            found = super::lookup::positions(reading, index, footer).await?;
+        }
+        let deleted = scan.storage.deleted_rows(&scan.snapshot, file).await?;
+        Ok(Self {
+            index,
+            ranges: file.part.of(range_count),
+            format,
+            sources,
+            first_rows,
+            deleted,
+            found,
+        })
+    }
+
+    /// The rows of a row group that the key index leaves, if it was asked.
+    pub fn found_rows(&self, range: usize) -> Option<Vec<Range<usize>>> {
+        let (found, start) = (self.found.as_ref()?, self.first_rows[range]);
+        let bounds = [start, start + self.row_group(range)?.num_rows()];
+        let [first, end] =
+            bounds.map(|bound| found.partition_point(|&position| i64::from(position) < bound));
+        let neighbours = found[first..end].chunk_by(|row, next| next - row <= MAX_GAP_ROWS);
+        let row_of = |position: u32| (i64::from(position) - start) as usize;
+        Some(neighbours.map(|rows| row_of(rows[0])..row_of(rows[rows.len() - 1]) + 1).collect())
     }
 
     pub fn row_group(&self, range: usize) -> Option<&RowGroupMetaData> {

@@ -4,6 +4,7 @@ use datafusion_physical_plan::metrics::{
     BaselineMetrics, Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, Time,
 };
 
+#[derive(Clone)]
 pub(super) struct ScanMetrics {
     pub baseline: BaselineMetrics,
     pub peak_memory: Gauge,
@@ -18,10 +19,16 @@ pub(super) struct ScanMetrics {
 
 impl ScanMetrics {
     pub fn new(set: &ExecutionPlanMetricsSet, partition: usize) -> Self {
+        let peak_memory = MetricBuilder::new(set).gauge("peak_memory", partition);
+        Self { peak_memory, ..Self::without_peak(set, partition) }
+    }
+
+    /// For several workers at once, none of which knows what they hold together.
+    pub fn without_peak(set: &ExecutionPlanMetricsSet, partition: usize) -> Self {
         let count = |name: &'static str| MetricBuilder::new(set).counter(name, partition);
         Self {
             baseline: BaselineMetrics::new(set, partition),
-            peak_memory: MetricBuilder::new(set).gauge("peak_memory", partition),
+            peak_memory: Gauge::new(),
             read_time: MetricBuilder::new(set).subset_time("read_time", partition),
             bytes_read: count("bytes_read"),
             rows_read: count("rows_read"),

@@ -3,12 +3,16 @@
 //! Partitions take scan ranges (row groups, splits of text) from one `queue`. `pruning` drops
 //! ranges by their statistics, and `indexes` drop pages. In the rest the `sieve` applies one `filter`
 //! after another to a window of rows, and decodes each column only when it is needed, for the rows that are left.
-//! From a remote store, the next ranges are fetched `ahead`.
+//! From a remote store, the next ranges are fetched `ahead`. Expressions that the scan gives are
+//! `computed` on dictionaries where they can be. A scan that must give an order is `merging`.
 
 mod ahead;
+mod computed;
 mod file;
 mod filter;
 mod indexes;
+mod lookup;
+mod merging;
 mod metrics;
 mod pruning;
 mod queue;
@@ -18,13 +22,15 @@ mod sieve;
 mod tests;
 mod worker;
 
+pub use lookup::KeyLookup;
+pub use merging::ScanOrder;
 pub use pruning::prune_ranges;
 pub(crate) use range::reading_bytes;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
@@ -36,14 +42,15 @@ use datafusion_physical_plan::execution_plan::{Boundedness, EmissionType, Schedu
 use datafusion_physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion_physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::stream::try_unfold;
+use itertools::Itertools;
+use nyala_catalog::{Keyed, Table};
 use nyala_exec::{QueryContext, RuntimeFilterId};
 use nyala_expr::{Column, ColumnId, Expr, schema_of};
 use nyala_options::ReadOptions;
 use parking_lot::Mutex;
 
-use self::filter::Filter;
 use self::queue::RangeQueue;
+use self::sieve::Sieve;
 use self::worker::Worker;
 use crate::{Snapshot, Storage};
 
@@ -55,6 +62,11 @@ pub struct ScanSpec {
     /// Applied exactly. Those that can fail see only rows that pass the ones before them.
     pub predicates: Vec<Expr>,
     pub output: Vec<ColumnId>,
+    /// Given after the output, for the rows that pass.
+    pub computed: Vec<(ColumnId, Expr)>,
+    pub order: Option<ScanOrder>,
+    /// It only saves reading: the predicates or a runtime filter must ask for the same keys.
+    pub lookup: Option<KeyLookup>,
     /// Each with the expression that gives its key.
     pub runtime_filters: Vec<(RuntimeFilterId, Expr)>,
     /// For all partitions together.
@@ -84,6 +96,13 @@ struct Scan {
     spec: ScanSpec,
     schema: SchemaRef,
     output_slots: Vec<usize>,
+    /// Those, and the ones that the computed columns read.
+    wanted_slots: Vec<usize>,
+    /// With the names that its columns have in files.
+    stored_table: Arc<Table>,
+    keyed: Option<Keyed>,
+    /// Of the look-up, in order, once they are known.
+    key_hashes: OnceLock<Vec<u64>>,
     queue: RangeQueue,
     /// What is left of the limit.
     rows_wanted: AtomicUsize,
@@ -102,13 +121,13 @@ impl Scan {
 pub struct ScanExec {
     scan: Arc<Scan>,
     /// Compiled when the first partition starts, and copied for each.
-    filters: Mutex<Option<Vec<Filter>>>,
+    sieve: Mutex<Option<Sieve>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl ScanExec {
-    /// With one partition, rows come in the order of the files.
+    /// With one partition and no `order`, rows come in the order of the files.
     pub fn new(
         storage: Arc<Storage>,
         snapshot: Arc<Snapshot>,
@@ -116,38 +135,50 @@ impl ScanExec {
         partitions: usize,
     ) -> Result<Self> {
         let output_slots = spec.slots_of(&spec.output)?;
-        let schema = schema_of(&spec.columns_at(&output_slots));
+        let (mut columns, mut wanted_slots) =
+            (spec.columns_at(&output_slots), output_slots.clone());
+        for (id, expr) in &spec.computed {
+            columns.push(Column { id: *id, ty: expr.ty.clone() });
+            wanted_slots.extend(spec.slots_of(&expr.columns())?);
+        }
+        let (schema, wanted_slots) =
+            (schema_of(&columns), wanted_slots.into_iter().unique().collect());
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema.clone()),
             Partitioning::UnknownPartitioning(partitions.max(1)),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        let queue = RangeQueue::new(snapshot.files.len());
+        let queue = RangeQueue::new(if spec.order.is_some() { 0 } else { snapshot.files.len() });
         let rows_wanted = AtomicUsize::new(spec.limit.unwrap_or(usize::MAX));
         Ok(Self {
             scan: Arc::new(Scan {
                 storage,
+                stored_table: snapshot.table.as_stored(),
+                keyed: snapshot.table.keyed(),
+                key_hashes: OnceLock::new(),
                 snapshot,
                 spec,
                 schema,
                 output_slots,
+                wanted_slots,
                 queue,
                 rows_wanted,
             }),
-            filters: Mutex::default(),
+            sieve: Mutex::default(),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
 
-    fn start_partition(&self, query: &QueryContext) -> Result<Vec<Filter>> {
-        let mut filters = self.filters.lock();
-        if filters.is_none() {
-            *filters = Some(Filter::compile_all(&self.scan.spec, &query.functions)?);
-            self.scan.queue.announce(&query.progress);
+    fn start_partition(&self, query: &QueryContext) -> Result<Sieve> {
+        let mut shared = self.sieve.lock();
+        if let Some(sieve) = &*shared {
+            return Ok(sieve.clone());
         }
-        Ok(filters.clone().unwrap_or_default())
+        let sieve = shared.insert(Sieve::new(&self.scan.spec, &query.functions)?);
+        self.scan.queue.announce(&query.progress);
+        Ok(sieve.clone())
     }
 }
 
@@ -203,14 +234,19 @@ impl ExecutionPlan for ScanExec {
         task: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let query = QueryContext::of(&task)?;
-        let filters = self.start_partition(&query)?;
-        let metrics = metrics::ScanMetrics::new(&self.metrics, partition);
         let (scan, partitions) =
             (self.scan.clone(), self.properties.partitioning.partition_count());
-        let worker = Box::new(Worker::new((scan, partitions), query, filters, metrics, &task));
-        let batches = try_unfold(worker, |mut worker| async move {
-            Ok(worker.next_batch().await?.map(|batch| (batch, worker)))
-        });
+        let batches = if scan.spec.order.is_some() {
+            merging::merged_rows(scan, (partition, partitions), &self.metrics, task)?
+        } else {
+            let (sieve, metrics) = (
+                self.start_partition(&query)?,
+                metrics::ScanMetrics::new(&self.metrics, partition),
+            );
+            Worker::new(scan, sieve, metrics, &task)?
+                .sharing_the_queue(partitions, &task)
+                .into_stream()
+        };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
+use arrow::buffer::BooleanBuffer;
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion_common::{Result, internal_err};
@@ -144,6 +145,20 @@ impl RangeReader {
         Ok(windows.report(&input, &reading.query.functions).await?)
     }
 
+    /// Which rows of the window have not been deleted; `None` if that is all.
+    pub fn live_rows(&self, window: Range<usize>) -> Option<BooleanBuffer> {
+        let (deleted, group_start) =
+            (self.file.deleted.as_ref()?, self.file.first_rows[self.range]);
+        let [start, end] = [window.start, window.end].map(|row| (group_start + row as i64) as u32);
+        let mut positions = deleted.range(start..end).peekable();
+        positions.peek()?;
+        let mut words = vec![u64::MAX; window.len().div_ceil(64)];
+        positions.for_each(|position| {
+            words[(position - start) as usize / 64] ^= 1 << ((position - start) % 64)
+        });
+        Some(BooleanBuffer::new(words.into(), 0, window.len()))
+    }
+
     /// The rows of the range after the current window, where that is known.
     pub fn rows_left(&self) -> usize {
         self.wanted.iter().map(Range::len).sum()
@@ -209,9 +224,9 @@ impl RangeReader {
         let origin = reading.scan.origin(self.file.index, slot, &reading.query.functions);
         let decoded = match (&self.file.sources[slot], &mut self.decoders[slot]) {
             (Source::Constant(value), ..) => Ok(Decoded::constant(value, window.selected_count())),
-            (Source::Position(first_rows), ..) => {
+            (Source::Position, ..) => {
                 let rows = window.runs().into_iter().flatten();
-                let positions = rows.map(|row| first_rows[self.range] + row as i64);
+                let positions = rows.map(|row| self.file.first_rows[self.range] + row as i64);
                 Ok(Decoded::Plain(Arc::new(Int64Array::from_iter_values(positions))))
             }
             (Source::Parquet(column), Some(Decoder::Flat(chunk))) => {

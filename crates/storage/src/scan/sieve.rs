@@ -6,12 +6,15 @@
 
 use std::ops::Range;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::FilterBuilder;
 
 use datafusion_common::Result;
-use nyala_functions::set_positions;
+use nyala_functions::{Context, set_positions};
 
+use super::ScanSpec;
+use super::computed::Computation;
 use super::filter::Filter;
 use super::range::{RangeReader, Reading};
 use crate::formats::{Decoded, Window};
@@ -20,17 +23,23 @@ use crate::formats::{Decoded, Window};
 const VALUE_NANOS: f64 = 1.0;
 /// With more of the rows left than this, decoding all and then filtering beats picking them out.
 const DENSE_SHARE: f64 = 0.6;
+/// Rows that pass in runs of this length are quicker to copy than to pick.
+const LONG_RUN: usize = 50;
 /// In one window of so many, every filter sees every row, so that they can be compared.
 const TRIAL_PERIOD: usize = 61;
 
+#[derive(Clone)]
 pub(super) struct Sieve {
     pub filters: Vec<Filter>,
+    computed: Vec<Computation>,
     windows_seen: usize,
 }
 
 impl Sieve {
-    pub fn new(filters: Vec<Filter>) -> Self {
-        Self { filters, windows_seen: 0 }
+    pub fn new(spec: &ScanSpec, context: &Context) -> Result<Self> {
+        let computed = spec.computed.iter().map(|(_, expr)| Computation::new(expr, spec, context));
+        let computed = computed.collect::<Result<_>>()?;
+        Ok(Self { filters: Filter::compile_all(spec, context)?, computed, windows_seen: 0 })
     }
 
     /// The output for the rows that pass, if any do.
@@ -44,6 +53,10 @@ impl Sieve {
         let is_trial = self.windows_seen == 1 || self.windows_seen.is_multiple_of(TRIAL_PERIOD);
         self.windows_seen += 1;
         let mut rows = Rows::new(window, reading.scan.spec.columns.len());
+        reader
+            .live_rows(rows.window.clone())
+            .into_iter()
+            .for_each(|live| rows.reject_all_but(live));
         self.apply_filters(reading, reader, &mut rows, is_trial).await?;
         if is_trial {
             let movable = self.filters.partition_point(|filter| !filter.keeps_its_place);
@@ -53,8 +66,8 @@ impl Sieve {
         if rows.passing == 0 {
             return Ok(None);
         }
-        reader.fetch(reading, &reading.scan.output_slots).await?;
-        rows.into_batch(reading, reader).map(Some)
+        reader.fetch(reading, &reading.scan.wanted_slots).await?;
+        rows.into_batch(reading, reader, &mut self.computed).map(Some)
     }
 
     async fn apply_filters(
@@ -65,13 +78,16 @@ impl Sieve {
         is_trial: bool,
     ) -> Result<()> {
         for index in 0..self.filters.len() {
+            if rows.passing == 0 {
+                break;
+            }
             if !self.filters[index].enter_window() {
                 continue;
             }
             let (filter, later) = (&self.filters[index], &self.filters[index..]);
             if filter.keeps_its_place || (!is_trial && rows.is_worth_dropping_for(filter)) {
                 rows.drop_rejected(|slot| {
-                    reading.scan.output_slots.contains(&slot)
+                    reading.scan.wanted_slots.contains(&slot)
                         || later.iter().any(|filter| filter.slots.contains(&slot))
                 })?;
             }
@@ -86,9 +102,6 @@ impl Sieve {
             filter.record(before, rows.passing);
             if filter.is_runtime() {
                 reading.metrics.rows_rejected_by_runtime_filters.add(before - rows.passing);
-            }
-            if rows.passing == 0 {
-                break;
             }
         }
         Ok(())
@@ -167,22 +180,50 @@ impl Rows {
         Ok(())
     }
 
-    fn into_batch(mut self, reading: &Reading, reader: &mut RangeReader) -> Result<RecordBatch> {
-        let output = &reading.scan.output_slots;
-        let mut arrays = Vec::with_capacity(output.len());
-        if !output.is_empty() {
+    fn into_batch(
+        mut self,
+        reading: &Reading,
+        reader: &mut RangeReader,
+        computed: &mut [Computation],
+    ) -> Result<RecordBatch> {
+        let wanted = &reading.scan.wanted_slots;
+        if !wanted.is_empty() {
             if (self.passing as f64) < self.held() as f64 * DENSE_SHARE {
-                self.drop_rejected(|slot| output.contains(&slot))?;
+                self.drop_rejected(|slot| wanted.contains(&slot))?;
             }
-            self.decode(reading, reader, output)?;
-            let passed = self.passed.take().map(|passed| set_positions(&passed).into());
-            for mut column in output.iter().filter_map(|&slot| self.columns[slot].clone()) {
-                if let Some(passed) = &passed {
-                    column.keep(passed)?;
+            self.decode(reading, reader, wanted)?;
+            if let Some(passed) =
+                self.passed.take_if(|it| (it.len() - self.passing) * LONG_RUN < it.len())
+            {
+                let passed =
+                    FilterBuilder::new(&BooleanArray::new(passed, None)).optimize().build();
+                for &slot in wanted {
+                    self.columns[slot]
+                        .iter_mut()
+                        .try_for_each(|column| column.keep_runs(&passed))?;
                 }
-                arrays.push(column.array()?);
+            } else if let Some(passed) =
+                self.passed.take().map(|passed| set_positions(&passed).into())
+            {
+                for &slot in wanted {
+                    self.columns[slot].iter_mut().try_for_each(|column| column.keep(&passed))?;
+                }
             }
         }
+        // Before the output, which looks the keys of its dictionaries up.
+        let rows_to_come = reader.rows_left() / self.window.len() * self.passing;
+        let results =
+            computed.iter_mut().map(|it| it.apply(&mut self.columns, self.passing, rows_to_come));
+        let results = results.collect::<Result<Vec<_>>>()?;
+        let mut arrays = Vec::with_capacity(reading.scan.schema.fields().len());
+        for &slot in &reading.scan.output_slots {
+            self.columns[slot]
+                .iter()
+                .filter(|_| reading.scan.spec.order.is_some())
+                .for_each(Decoded::warm_up);
+            arrays.extend(self.columns[slot].as_mut().map(Decoded::array).transpose()?);
+        }
+        arrays.extend(results);
         let options = RecordBatchOptions::new().with_row_count(Some(self.passing));
         Ok(RecordBatch::try_new_with_options(reading.scan.schema.clone(), arrays, &options)?)
     }

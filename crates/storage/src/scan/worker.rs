@@ -8,19 +8,19 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use datafusion_common::Result;
 use datafusion_execution::TaskContext;
-use datafusion_execution::memory_pool::{MemoryConsumer, MemoryLimit};
+use datafusion_execution::memory_pool::MemoryConsumer;
 use datafusion_physical_plan::metrics::RecordOutput;
-use nyala_exec::{Coalescer, QueryContext, without_waste};
+use futures::stream::{BoxStream, try_unfold};
+use nyala_exec::{Coalescer, QueryContext, budget_bytes, without_waste};
 
-use super::Scan;
 use super::ahead::{DEPTH, Fetch, Fetched, Fetcher};
 use super::file::OpenFile;
-use super::filter::Filter;
 use super::indexes::possible_rows;
 use super::metrics::ScanMetrics;
 use super::pruning::Pruner;
 use super::range::{RangeReader, Reading};
 use super::sieve::Sieve;
+use super::{Scan, ScanOrder};
 use crate::location::is_local;
 
 /// How long a task may run on a scan's rows before the runtime can cancel it or run another.
@@ -48,23 +48,17 @@ pub(super) struct Worker {
 }
 
 impl Worker {
+    /// It has no work until it is given the queue, or some ranges.
     pub fn new(
-        (scan, partitions): (Arc<Scan>, usize),
-        query: Arc<QueryContext>,
-        filters: Vec<Filter>,
+        scan: Arc<Scan>,
+        sieve: Sieve,
         metrics: ScanMetrics,
         task: &TaskContext,
-    ) -> Self {
-        let window_rows = task.session_config().batch_size().max(1);
+    ) -> Result<Self> {
+        let (window_rows, query) =
+            (task.session_config().batch_size().max(1), QueryContext::of(task)?);
         let consumer = MemoryConsumer::new(format!("scan of {}", scan.snapshot.table.name));
-        let is_remote = scan.snapshot.files.iter().any(|file| !is_local(&file.url));
-        let fetcher = (is_remote && scan.spec.limit.is_none()).then(|| {
-            let MemoryLimit::Finite(bytes) = task.memory_pool().memory_limit() else {
-                return Fetcher::new(usize::MAX, partitions);
-            };
-            Fetcher::new(bytes, partitions)
-        });
-        Self {
+        Ok(Self {
             output: Coalescer::new(scan.schema.clone(), window_rows, window_rows / 3),
             reading: Reading {
                 scan,
@@ -73,10 +67,10 @@ impl Worker {
                 memory: consumer.register(task.memory_pool()),
                 fetched: None,
             },
-            sieve: Sieve::new(filters),
+            sieve,
             window_rows,
-            partitions,
-            fetcher,
+            partitions: 1,
+            fetcher: None,
             has_found_rows: true,
             files_visited: 0,
             files: VecDeque::new(),
@@ -85,10 +79,46 @@ impl Worker {
             reader: None,
             is_finished: false,
             last_yield: Instant::now(),
+        })
+    }
+
+    pub fn sharing_the_queue(self, partitions: usize, task: &TaskContext) -> Self {
+        let Scan { snapshot, spec, .. } = &*self.reading.scan;
+        let is_remote = snapshot.files.iter().any(|file| !is_local(&file.url));
+        let fetcher = (is_remote && spec.limit.is_none())
+            .then(|| Fetcher::new(budget_bytes(task), partitions));
+        Self { partitions, fetcher, ..self }
+    }
+
+    pub fn reading_only(self, ranges: Vec<(Arc<OpenFile>, usize)>) -> Self {
+        self.reading.query.progress.add_total(ranges.len() as u64);
+        Self {
+            ranges: ranges.into_iter().map(|(file, range)| (file, range, Fetch::None)).collect(),
+            window_rows: self.window_rows * ScanOrder::BATCHES_AT_ONCE,
+            ..self
         }
     }
 
-    pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+    /// Opens a file, unless its partition rules it out, and gives the ranges whose statistics do not.
+    pub async fn survey(&mut self, index: usize) -> Result<Vec<(Arc<OpenFile>, usize)>> {
+        if self.rejects_file(index) {
+            self.reading.metrics.files_pruned.add(1);
+            return Ok(Vec::new());
+        }
+        let file = Arc::new(OpenFile::open(&self.reading, index).await?);
+        let ranges =
+            Vec::from_iter(file.ranges.clone().filter(|&range| self.enter_range(&file, range)));
+        self.reading.metrics.row_groups_pruned.add(file.ranges.len() - ranges.len());
+        Ok(ranges.into_iter().map(|range| (Arc::clone(&file), range)).collect())
+    }
+
+    pub fn into_stream(self) -> BoxStream<'static, Result<RecordBatch>> {
+        Box::pin(try_unfold(Box::new(self), |mut worker| async move {
+            Ok(worker.next_batch().await?.map(|batch| (batch, worker)))
+        }))
+    }
+
+    async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         loop {
             if let Some(batch) = self.output.next_batch() {
                 return Ok(Some(
@@ -150,17 +180,24 @@ impl Worker {
 
     /// False if none is left.
     fn take_file(&mut self) -> bool {
-        let Reading { scan, query, metrics, .. } = &self.reading;
-        let Some(index) = scan.queue.next_file(&mut self.files_visited) else { return false };
-        let keys = scan.partition_values(&scan.snapshot.files[index]);
-        self.sieve.filters.iter_mut().for_each(|filter| filter.refresh(&query.runtime_filters));
-        if self.sieve.filters.iter().any(|filter| filter.rejects_file(&keys)) {
+        let Some(index) = self.reading.scan.queue.next_file(&mut self.files_visited) else {
+            return false;
+        };
+        if self.rejects_file(index) {
+            let Reading { scan, query, metrics, .. } = &self.reading;
             metrics.files_pruned.add(scan.queue.set_range_count(index, 0, &query.progress).into());
         } else {
             let fetch = self.fetcher.as_ref().map(|fetcher| fetcher.file(&self.reading, index));
             self.files.push_back((index, fetch.unwrap_or_default()));
         }
         true
+    }
+
+    fn rejects_file(&mut self, index: usize) -> bool {
+        let Reading { scan, query, .. } = &self.reading;
+        let keys = scan.partition_values(&scan.snapshot.files[index]);
+        self.sieve.filters.iter_mut().for_each(|filter| filter.refresh(&query.runtime_filters));
+        self.sieve.filters.iter().any(|filter| filter.rejects_file(&keys))
     }
 
     async fn open_file(&mut self, index: usize, fetch: Fetch) -> Result<()> {
@@ -188,7 +225,7 @@ impl Worker {
         };
         let mut slots: Vec<_> = self.sieve.filters.iter().flat_map(|f| f.slots.clone()).collect();
         if self.has_found_rows {
-            slots.extend(&self.reading.scan.output_slots);
+            slots.extend(&self.reading.scan.wanted_slots);
         }
         slots.sort_unstable();
         slots.dedup();
@@ -205,7 +242,10 @@ impl Worker {
         let Reading { query, metrics, .. } = &self.reading;
         let row_groups = usize::from(file.row_group(range).is_some());
         if could_match && row_groups > 0 {
-            wanted = possible_rows(&self.reading, &file, range, &mut self.sieve.filters).await?;
+            wanted = match file.found_rows(range) {
+                Some(found) => found,
+                None => possible_rows(&self.reading, &file, range, &mut self.sieve.filters).await?,
+            };
             could_match = !wanted.is_empty();
         }
         if could_match {
@@ -224,6 +264,9 @@ impl Worker {
     fn enter_range(&mut self, file: &OpenFile, range: usize) -> bool {
         let Reading { scan, query, .. } = &self.reading;
         let context = &query.functions;
+        if file.found_rows(range).is_some_and(|rows| rows.is_empty()) {
+            return false;
+        }
         self.sieve.filters.iter_mut().all(|filter| {
             let extent =
                 |&slot: &usize| (scan.spec.columns[slot].0.id, file.extent(range, slot, context));

@@ -3,6 +3,7 @@
 //! Parquet footers give rows, bounds and NULLs. Distinct counts come from the dictionaries of two row
 //! groups: the more of one's values turn up in the other, the fewer the column has in all.
 
+mod order;
 mod survey;
 
 use std::collections::{BTreeSet, HashSet};
@@ -54,7 +55,13 @@ impl Storage {
         let sampled_bytes = total_bytes(sample.iter().map(|(file, _)| *file));
         let scale = total_bytes(parquet) as f64 / sampled_bytes.max(1) as f64;
         let text_rows = text_rows(snapshot, &text).await.unwrap_or(0.0);
-        let row_count = (sampled_rows * scale + text_rows + others.rows).round() as u64;
+        let mut deleted_rows = 0.0;
+        for (file, _) in &sample {
+            let deleted = self.deleted_rows(snapshot, file).await.ok().flatten();
+            deleted_rows += deleted.map_or(0, |rows| rows.len()) as f64;
+        }
+        let row_count =
+            ((sampled_rows - deleted_rows) * scale + text_rows + others.rows).round() as u64;
 
         let file_bytes = total_bytes(&snapshot.files);
         let row_groups = sample.iter().map(|(_, footer)| footer.row_groups().len()).sum::<usize>();
@@ -123,6 +130,7 @@ pub(crate) fn fingerprint(snapshot: &Snapshot) -> u64 {
             file.bytes,
             file.modified_micros,
             &file.tag,
+            file.deletes.as_ref().map(|deletes| &deletes.url),
             discriminant(snapshot.format_of(file)),
         )
     });
@@ -170,7 +178,9 @@ fn partition_key_statistics(snapshot: &Snapshot, key: usize) -> ColumnStatistics
     }
 }
 
-fn enclose<'a>(bounds: impl Iterator<Item = (&'a Value, &'a Value)>) -> Option<(Value, Value)> {
+pub(crate) fn enclose<'a>(
+    bounds: impl Iterator<Item = (&'a Value, &'a Value)>,
+) -> Option<(Value, Value)> {
     let is_less = |a: &Value, b| a.compare(b).is_some_and(|order| order.is_lt());
     let (min, max) = bounds.reduce(|(min, max), (low, high)| {
         (if is_less(low, min) { low } else { min }, if is_less(max, high) { high } else { max })

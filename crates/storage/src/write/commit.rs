@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use nyala_catalog::{Partition, Table, TableKind, TableName, Versioned};
+use itertools::Itertools;
+use nyala_catalog::{KEY_PROPERTY, Partition, Table, TableKind, TableName, Versioned};
 use tracing::Instrument;
 
 use super::intent::{Action, Intent, Move};
@@ -73,20 +74,38 @@ impl Storage {
         refuse_clashes(writes)?;
         let names = writes.iter().map(|write| &write.table.name).collect();
         let _locks = self.lock_all_settled(names).await?;
-        let mut publications = Vec::new();
+        let (mut publications, mut outcomes) = (Vec::new(), Vec::new());
         for write in writes {
-            publications.push(self.plan_publication(write).await?);
+            let mut outcome = write.outcome();
+            publications.push(self.plan_publication(write, &mut outcome).await?);
+            outcomes.push(outcome);
         }
         self.publish(&publications).await?;
-        Ok(writes.iter().map(PreparedWrite::outcome).collect())
+        Ok(outcomes)
     }
 
-    async fn plan_publication<'a>(&self, write: &'a PreparedWrite) -> Result<Publication<'a>> {
+    /// Once all that was committed to the table has taken effect. `None` if there is no such mark.
+    pub async fn settled_mark(&self, table: &TableName, name: &str) -> Result<Option<String>> {
+        let _lock = self.lock_settled(table).await?;
+        self.journal.mark(name).await
+    }
+
+    async fn plan_publication<'a>(
+        &self,
+        write: &'a PreparedWrite,
+        outcome: &mut WriteOutcome,
+    ) -> Result<Publication<'a>> {
         let name = &write.table.name;
+        if let Some(mark) = &write.mark
+            && self.journal.mark(&mark.name).await?.as_ref() != Some(&mark.old_value)
+        {
+            return Err(Error::Conflict(name.clone()));
+        }
         let written: HashSet<_> =
             write.partitions.values().map(|it| &it.partition.values).collect();
         let current =
             self.catalog.table_to_change(name, &|it| written.contains(&it.values)).await?;
+        let mut table = Arc::clone(&write.table);
         let (action, naming) = if write.mode == WriteMode::Create {
             if current.is_some() {
                 return Err(nyala_catalog::Error::TableExists(name.clone()).into());
@@ -96,13 +115,13 @@ impl Storage {
             table.partitions.extend(write.new_partitions(&write.table).map(|(_, new)| new.clone()));
             (Action::Create, Naming::Create(Box::new(table)))
         } else {
-            let current = write.check_unchanged(current)?;
-            let partitions = write.new_partitions(&current).map(|(name, _)| name.clone()).collect();
+            table = write.check_unchanged(current)?;
+            let partitions = write.new_partitions(&table).map(|(name, _)| name.clone()).collect();
             (Action::Insert { partitions }, Naming::Keep)
         };
 
         let mut intent = Intent::new(name, &write.table_id, action);
-        intent.consumed.clone_from(&write.consumed);
+        (intent.consumed, intent.mark) = (write.consumed.clone(), write.mark.clone());
         for staged in write.partitions.values() {
             intent.added.extend(staged.files.iter().map(|hidden| Move {
                 visible: format!("{}/{}", staged.partition.layout.location, base_name(hidden)),
@@ -115,6 +134,9 @@ impl Storage {
                 write.partitions.values().map(|staged| &*staged.partition.layout.location);
             let locations: Vec<_> = locations.collect();
             intent.replaced = self.plan_hiding(&write.staging, &write.table, &locations).await?;
+        }
+        if table.is_keyed() {
+            self.plan_deletes(write, &table, &mut intent, outcome).await?;
         }
         Ok(Publication::new(&write.staging, intent, naming))
     }
@@ -215,6 +237,10 @@ impl Storage {
 
 /// An overwrite would not see what another of the writes adds to its partition.
 fn refuse_clashes(writes: &[PreparedWrite]) -> Result<()> {
+    let keyed = writes.iter().map(|write| &write.table).filter(|table| table.is_keyed());
+    if let Some(name) = keyed.map(|table| &table.name).duplicates().next() {
+        return Err(Error::KeyedTwice(name.clone()));
+    }
     let mut overwritten = HashMap::new();
     for write in writes {
         let overwrites = matches!(write.mode, WriteMode::Overwrite { .. });
@@ -233,7 +259,7 @@ fn refuse_clashes(writes: &[PreparedWrite]) -> Result<()> {
 impl PreparedWrite {
     fn outcome(&self) -> WriteOutcome {
         let rows = self.partitions.iter().map(|(name, staged)| (name.clone(), staged.rows));
-        WriteOutcome { rows_by_partition: rows.collect() }
+        WriteOutcome { rows_by_partition: rows.collect(), skipped_rows: 0 }
     }
 
     /// The table as it is now, if the staged files still fit it.
@@ -268,6 +294,7 @@ pub(super) fn same_columns(a: &Table, b: &Table) -> bool {
         && a.bucket_key() == b.bucket_key()
         && a.buckets.is_some() == b.buckets.is_some()
         && a.range_column() == b.range_column()
+        && a.properties.get(KEY_PROPERTY) == b.properties.get(KEY_PROPERTY)
         && a.columns.len() == b.columns.len()
         && a.columns.iter().zip(&b.columns).all(|(a, b)| a.name == b.name && a.ty == b.ty)
 }

@@ -9,7 +9,7 @@ use nyala_catalog::Table;
 use serde::{Deserialize, Serialize};
 
 use super::staging::Staging;
-use super::{OpenWrite, PreparedWrite, StagedPartition, WriteOptions, WriteTarget};
+use super::{OpenWrite, PreparedWrite, StagedFiles, WriteMode, WriteOptions, WriteTarget};
 use crate::{Result, Storage};
 
 /// What an executor must know to take part.
@@ -18,12 +18,9 @@ pub struct WriteOrder {
     id: String,
     /// An executor need not know of the metastore.
     is_for_hive: bool,
+    replaces_rows: bool,
     pub table: Arc<Table>,
 }
-
-/// What one executor has written, durably.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct StagedFiles(Vec<StagedPartition>);
 
 impl Storage {
     pub async fn divide_write(&self, target: WriteTarget) -> Result<(OpenWrite, WriteOrder)> {
@@ -31,7 +28,12 @@ impl Storage {
         let write = self.begin_write(target).await?;
         write.staging.folder_for(&write.table.layout.location).await?;
         let table = Arc::new(write.table.outline_with(write.table.partitions.clone()));
-        let order = WriteOrder { id: write.staging.id.clone(), is_for_hive, table };
+        let order = WriteOrder {
+            id: write.staging.id.clone(),
+            is_for_hive,
+            replaces_rows: write.mode == WriteMode::Replace,
+            table,
+        };
         Ok((write, order))
     }
 
@@ -45,12 +47,17 @@ impl Storage {
     ) -> Result<StagedFiles> {
         let options = WriteOptions { is_for_hive: order.is_for_hive, ..options };
         let staging = Staging::join(self, &order.table, order.id, executor);
-        self.stage(&order.table, &staging, options, input, memory).await.map(StagedFiles)
+        self.stage((&order.table, order.replaces_rows), &staging, options, input, memory).await
     }
 }
 
 impl OpenWrite {
     pub fn collect(self, parts: Vec<StagedFiles>) -> Result<PreparedWrite> {
-        self.finish(parts.into_iter().flat_map(|part| part.0).collect())
+        let mut all = StagedFiles::default();
+        for StagedFiles { partitions, removed } in parts {
+            all.partitions.extend(partitions);
+            all.removed.add(removed);
+        }
+        self.finish(all)
     }
 }

@@ -6,6 +6,8 @@
 use nyala_catalog::{TableId, TableName};
 use serde::{Deserialize, Serialize};
 
+use super::Mark;
+
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Intent {
     pub database: String,
@@ -23,6 +25,9 @@ pub(crate) struct Intent {
     /// What it deletes goes to the trash, in a store that has one.
     #[serde(default)]
     pub uses_trash: bool,
+    /// It takes its new value as the write is closed.
+    #[serde(default)]
+    pub mark: Option<Mark>,
 }
 
 /// With its size and time, so that a later file of the same name is left alone.
@@ -70,7 +75,17 @@ impl Intent {
         let TableName { database, table } = name.clone();
         let ((replaced, added, consumed, uses_trash), table_id) =
             (Default::default(), id.0.clone());
-        Self { database, table, table_id, action, replaced, added, consumed, uses_trash }
+        Self {
+            database,
+            table,
+            table_id,
+            action,
+            replaced,
+            added,
+            consumed,
+            uses_trash,
+            mark: None,
+        }
     }
 
     pub fn table_name(&self) -> TableName {

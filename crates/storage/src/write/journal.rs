@@ -6,9 +6,12 @@ use nyala_catalog::TableName;
 use nyala_state::{Lock, StateStore, requiring_locks};
 use sqlx::{Any, Transaction, query, query_as, query_scalar};
 
-use super::Faults;
 use super::intent::Intent;
+use super::{Faults, Mark};
 use crate::Result;
+
+const NEXT_GENERATION: &str = "INSERT INTO table_generations (table_name, generation) VALUES ($1, 1) \
+    ON CONFLICT (table_name) DO UPDATE SET generation = table_generations.generation + 1 RETURNING generation";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Journal {
@@ -97,6 +100,10 @@ impl Journal {
         Ok(self.state.lock(&format!("archiving {table}")).await?)
     }
 
+    pub(super) async fn lock_writers(&self, table: &TableName) -> Result<Lock> {
+        Ok(self.state.lock(&format!("writers of {table}")).await?)
+    }
+
     pub(super) async fn try_lock(&self, holder: Holder, name: &str) -> Result<Option<Lock>> {
         Ok(self.state.try_lock(&holder.lock_name(name)).await?)
     }
@@ -144,6 +151,26 @@ impl Journal {
         let row: Option<(i64, i64)> = self.state.unless_down(row).await?;
         let (generation, unfinished) = row.unwrap_or_default();
         Ok(TableState { generation, is_publishing: unfinished > 0 })
+    }
+
+    /// Of every table name that has been written to.
+    pub(super) async fn generations(&self) -> Result<Vec<(String, i64)>> {
+        let select = query_as("SELECT table_name, generation FROM table_generations");
+        Ok(self.state.unless_down(select.fetch_all(self.state.pool())).await?)
+    }
+
+    /// Puts a name among those, with a new generation.
+    pub(super) async fn announce(&self, table: &TableName) -> Result<()> {
+        query_scalar::<_, i64>(NEXT_GENERATION)
+            .bind(table.to_string())
+            .fetch_one(self.state.pool())
+            .await?;
+        Ok(())
+    }
+
+    pub(super) async fn mark(&self, name: &str) -> Result<Option<String>> {
+        let select = query_scalar("SELECT value FROM write_marks WHERE name = $1").bind(name);
+        Ok(select.fetch_optional(self.state.pool()).await?)
     }
 
     /// The hiding places of the files that writes after `generation` replaced, by their old URLs.
@@ -242,14 +269,8 @@ impl Journal {
         let mut transaction = self.begin().await?;
         for &(id, intent) in writes {
             let table = intent.table_name().to_string();
-            let generation: i64 = query_scalar(
-                "INSERT INTO table_generations (table_name, generation) VALUES ($1, 1) \
-                 ON CONFLICT (table_name) DO UPDATE \
-                 SET generation = table_generations.generation + 1 RETURNING generation",
-            )
-            .bind(&table)
-            .fetch_one(&mut *transaction)
-            .await?;
+            let generation: i64 =
+                query_scalar(NEXT_GENERATION).bind(&table).fetch_one(&mut *transaction).await?;
             query(
                 "INSERT INTO writes (id, table_name, phase, generation, intent) \
                  VALUES ($1, $2, 'committed', $3, $4) ON CONFLICT (id) DO UPDATE SET \
@@ -279,11 +300,15 @@ impl Journal {
     }
 
     /// Opens the table to readers. Any process might still be reading files that were replaced.
-    pub(super) async fn mark_published(&self, id: &str, replaced_files: bool) -> Result<()> {
+    pub(super) async fn mark_published(&self, id: &str, intent: &Intent) -> Result<()> {
         let mut transaction = self.begin().await?;
         let mark = query("UPDATE writes SET phase = 'published' WHERE id = $1");
         mark.bind(id).execute(&mut *transaction).await?;
-        if replaced_files {
+        if let Some(Mark { name, new_value, .. }) = &intent.mark {
+            let update = query("UPDATE write_marks SET value = $2 WHERE name = $1");
+            update.bind(name).bind(new_value).execute(&mut *transaction).await?;
+        }
+        if !intent.replaced.is_empty() {
             query("INSERT INTO write_readers (write_id, process_id) SELECT $1, id FROM processes")
                 .bind(id)
                 .execute(&mut *transaction)

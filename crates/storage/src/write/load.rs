@@ -46,6 +46,9 @@ impl Storage {
         if table.buckets.is_some() || table.range_column().is_some() {
             return Err(Error::RowsArePlaced(table.name.clone()));
         }
+        if table.is_keyed() {
+            return Err(Error::RowsAreKeyed(table.name.clone()));
+        }
         let partition = destination(&table, &values);
         let location = partition.layout.location.clone();
         let sources = self.source_files(&table, source, &partition.layout).await?;
@@ -70,6 +73,8 @@ impl Storage {
             table_id,
             mode: target.mode,
             staging,
+            removed: Default::default(),
+            mark: None,
         };
         self.commit(write).await?;
 

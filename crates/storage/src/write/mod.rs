@@ -20,13 +20,16 @@ mod faults;
 mod guard;
 mod intent;
 mod journal;
+mod keyed;
 mod load;
 mod moves;
 mod prepare;
 mod publish;
 mod relocate;
+mod removed;
 mod rename;
 mod route;
+mod same_keys;
 mod spill;
 mod staging;
 mod sweep;
@@ -44,11 +47,13 @@ pub(crate) use faults::Faults;
 pub(crate) use journal::{Journal, random_id};
 pub(crate) use staging::is_hidden_folder;
 
-pub use self::divided::{StagedFiles, WriteOrder};
+pub use self::divided::WriteOrder;
 pub use self::load::LoadOutcome;
 
 use self::intent::SourceFile;
+use self::removed::Removed;
 use self::staging::Staging;
+use crate::Snapshot;
 
 #[derive(Clone, Debug)]
 pub struct WriteTarget {
@@ -59,14 +64,39 @@ pub struct WriteTarget {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum WriteMode {
+    /// Of the rows that have one primary key, the first stays.
     Append,
     /// Replaces the partitions that receive rows. If every key has a static value, which is so for
     /// an unpartitioned table, that partition is replaced even by no rows.
-    Overwrite {
-        static_keys: Vec<Option<Value>>,
-    },
+    Overwrite { static_keys: Vec<Option<Value>> },
     /// The table enters the catalog at commit.
     Create,
+    /// Of the rows that have one primary key, the last stays. If they were made from the table's own,
+    /// it must still have the generation that was read.
+    Upsert { read_generation: Option<i64> },
+    /// Each row ends with the URL of a file and a position there, whose row it replaces. With no other
+    /// columns, it deletes that row. The row must not have changed since it was read.
+    Replace,
+    /// The rows are all that these files had, without those deleted.
+    Compact(Compacted),
+}
+
+#[derive(Clone, Debug)]
+pub struct Compacted(pub Arc<Snapshot>);
+
+impl PartialEq for Compacted {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.files == other.0.files
+    }
+}
+
+/// A value in the state store that a write changes, wholly with its rows or not at all.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub name: String,
+    /// With any other, the write is a conflict.
+    pub old_value: String,
+    pub new_value: String,
 }
 
 /// What becomes of the files that are dropped with a table or partition.
@@ -133,6 +163,15 @@ pub struct PreparedWrite {
     /// By name. An unpartitioned table counts as one partition, whose name is empty.
     partitions: BTreeMap<String, StagedPartition>,
     consumed: Vec<SourceFile>,
+    removed: Removed,
+    pub mark: Option<Mark>,
+}
+
+/// What one process has written, durably.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct StagedFiles {
+    partitions: Vec<StagedPartition>,
+    removed: Removed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -147,6 +186,8 @@ struct StagedPartition {
 pub struct WriteOutcome {
     /// By partition name, which is empty for an unpartitioned table.
     pub rows_by_partition: BTreeMap<String, u64>,
+    /// Those that were left out, as their primary keys were taken.
+    pub skipped_rows: u64,
 }
 
 /// Where and how the rows with these canonical key values are stored, now or once they arrive.

@@ -15,15 +15,17 @@ use datafusion_execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReserv
 use futures::TryStreamExt;
 use nyala_catalog::{FileFormat, Table, TableId};
 use nyala_types::{Field, Value, arrow_schema};
+use parking_lot::Mutex;
 use tracing::Instrument;
 
 use super::commit::{refuse_view, same_columns};
+use super::removed::Removed;
 use super::route::{Route, Router};
 use super::spill::{WaitingRows, compact};
 use super::staging::Staging;
 use super::{
-    Disk, OpenWrite, PreparedWrite, StagedPartition, WriteMode, WriteOptions, WriteTarget,
-    destination,
+    Disk, OpenWrite, PreparedWrite, StagedFiles, StagedPartition, WriteMode, WriteOptions,
+    WriteTarget, destination,
 };
 use crate::buckets::name_prefix;
 use crate::formats::FileWriter;
@@ -46,7 +48,8 @@ impl Storage {
     ) -> Result<PreparedWrite> {
         let options = target.options;
         let write = self.begin_write(target).await?;
-        let staged = self.stage(&write.table, &write.staging, options, input, memory).await;
+        let table = (&write.table, write.mode == WriteMode::Replace);
+        let staged = self.stage(table, &write.staging, options, input, memory).await;
         // A drop takes the hidden folder with it, which the write notices as a missing file.
         if matches!(staged, Err(Error::Disk { .. })) {
             self.refuse_dropped(&write).await?;
@@ -75,19 +78,23 @@ impl Storage {
 
     pub(super) async fn stage(
         &self,
-        table: &Arc<Table>,
+        (table, replaces_rows): (&Arc<Table>, bool),
         staging: &Arc<Staging>,
         options: WriteOptions,
-        input: Vec<SendableRecordBatchStream>,
+        mut input: Vec<SendableRecordBatchStream>,
         memory: Arc<dyn MemoryPool>,
-    ) -> Result<Vec<StagedPartition>> {
+    ) -> Result<StagedFiles> {
+        let removed = Arc::new(Mutex::default());
+        if replaces_rows {
+            input = input.into_iter().map(|rows| Removed::noting(&removed, rows)).collect();
+        }
         let output =
             Output { table: Arc::clone(table), staging: Arc::clone(staging), options, memory };
         let staged = output.write_streams(input).await?;
         let mut urls: Vec<_> = staged.iter().flat_map(|part| part.files.clone()).collect();
         urls.extend(staging.folders().await);
         self.disk.sync_local(urls, Disk::sync).await?;
-        Ok(staged)
+        Ok(StagedFiles { partitions: staged, removed: std::mem::take(&mut removed.lock()) })
     }
 
     /// The table that the write is for, as it is now.
@@ -107,7 +114,11 @@ impl Storage {
                 Err(nyala_catalog::Error::TableExists(name.clone()).into())
             }
             (None, _) => Err(Error::TableDropped(name.clone())),
-            (Some(current), _) if same_columns(&current.table, &target.table) => {
+            // Its files state the table's order, so that must be the one that the rows were sorted in.
+            (Some(current), _)
+                if same_columns(&current.table, &target.table)
+                    && current.table.sort_columns == target.table.sort_columns =>
+            {
                 refuse_view(&current.table)?;
                 Ok((current.revision.id, current.table))
             }
@@ -117,7 +128,10 @@ impl Storage {
 }
 
 impl OpenWrite {
-    pub(super) fn finish(self, mut staged: Vec<StagedPartition>) -> Result<PreparedWrite> {
+    pub(super) fn finish(
+        self,
+        StagedFiles { partitions: mut staged, removed }: StagedFiles,
+    ) -> Result<PreparedWrite> {
         let Self { table, table_id, mode, staging } = self;
         if let Some(values) = certain_partition(&table, &mode) {
             let partition = destination(&table, &table.canonical_partition_values(&values)?);
@@ -133,7 +147,16 @@ impl OpenWrite {
                 partitions.insert(name, part);
             }
         }
-        Ok(PreparedWrite { table, table_id, mode, staging, partitions, consumed: Vec::new() })
+        Ok(PreparedWrite {
+            table,
+            table_id,
+            mode,
+            staging,
+            partitions,
+            consumed: Vec::new(),
+            removed,
+            mark: None,
+        })
     }
 }
 
@@ -263,9 +286,15 @@ struct OpenFile {
 
 impl PartitionFiles<'_> {
     async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        if batch.num_rows() == 0 {
-            return Ok(());
+        let mut start = 0;
+        while start < batch.num_rows() {
+            start += self.write_to_one_file(&batch.slice(start, batch.num_rows() - start)).await?;
         }
+        Ok(())
+    }
+
+    /// Gives the number of rows that it had room for.
+    async fn write_to_one_file(&mut self, batch: &RecordBatch) -> Result<usize> {
         let Output { table, staging, options, .. } = self.output;
         let open = match &mut self.open {
             Some(open) => open,
@@ -279,6 +308,7 @@ impl PartitionFiles<'_> {
                 self.open.insert(OpenFile { url, file, encoder, memory: self.output.reservation() })
             }
         };
+        let batch = &batch.slice(0, batch.num_rows().min(open.encoder.room()));
         open.encoder.write(batch)?;
         let sending_bytes = open.file.memory_bytes().min(open.encoder.size_bytes() as usize);
         if open.memory.try_resize(open.encoder.memory_bytes() + sending_bytes).is_err() {
@@ -287,10 +317,10 @@ impl PartitionFiles<'_> {
         }
         open.file.write(open.encoder.take_bytes().into()).await?;
         self.staged.rows += batch.num_rows() as u64;
-        if open.encoder.size_bytes() >= options.file_bytes {
+        if open.encoder.size_bytes() >= options.file_bytes || open.encoder.room() == 0 {
             self.close_file().await?;
         }
-        Ok(())
+        Ok(batch.num_rows())
     }
 
     async fn close_file(&mut self) -> Result<()> {

@@ -250,7 +250,7 @@ impl Storage {
     }
 
     async fn close(&self, id: &str, intent: &Intent) -> Result<()> {
-        self.journal.mark_published(id, !intent.replaced.is_empty()).await?;
+        self.journal.mark_published(id, intent).await?;
         // The write is complete. What is not cleared away now will be by a later sweep.
         if let Err(error) = self.sweep_write(id).await {
             tracing::warn!(%error, "could not clear up after a write");

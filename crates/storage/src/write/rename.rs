@@ -37,7 +37,15 @@ impl Storage {
     /// Renames a table or view, within its database or into another.
     pub async fn rename_table(self: &Arc<Self>, old: &TableName, new: &TableName) -> Result<()> {
         let (storage, old, new) = (Arc::clone(self), old.clone(), new.clone());
-        uninterrupted(async move { storage.rename_named(&old, &new).await }).await
+        uninterrupted(async move {
+            storage.rename_named(&old, &new).await?;
+            // Compaction finds its tables by their generations.
+            if let Err(error) = storage.journal.announce(&new).await {
+                tracing::warn!(%error, "a renamed table will not be compacted before its next write");
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// A rename whose owner died may have left files in the folder of the name that it was to take.

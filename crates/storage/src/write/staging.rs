@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 
 use super::journal::{Holder, Host, random_id};
 use super::{Disk, Journal};
-use crate::location::{Place, base_name, invalid, is_local, is_within, local_path};
+use crate::location::{base_name, check_listable, is_local, is_within, local_path};
 use crate::stores::Stores;
 use crate::{Result, Storage};
 
@@ -73,11 +73,7 @@ impl Staging {
 
     /// The hidden folder for files bound for, or taken from, `location`. It is made if need be.
     pub async fn folder_for(&self, location: &str) -> Result<String> {
-        // S3 lists in XML, which reads these as line ends.
-        if matches!(Place::of(location)?, Place::S3(_)) && location.contains(['\u{85}', '\u{2028}'])
-        {
-            return Err(invalid(location, "S3 cannot list a name with U+0085 or U+2028"));
-        }
+        check_listable(location)?;
         let inside = is_within(location, &self.table_location);
         let location = if inside { &self.table_location } else { location };
         let folder = hidden_folder(location, &self.id);

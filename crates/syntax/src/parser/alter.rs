@@ -78,9 +78,19 @@ impl Parser<'_> {
             TableChange::Columns(ColumnChange::Change { old, new })
         } else if self.eat("ALTER") {
             let column = self.altered_column()?;
-            self.expect("SET")?;
-            self.expect("COMMENT")?;
-            TableChange::Columns(ColumnChange::Comment { column, text: Some(self.string()?) })
+            let sets = self.expect_choice(&[("SET", true), ("DROP", false)])?;
+            TableChange::Columns(if sets && self.eat("COMMENT") {
+                ColumnChange::Comment { column, text: Some(self.string()?) }
+            } else if sets && self.eat_storage_advice()? {
+                while self.eat_storage_advice()? {}
+                ColumnChange::StorageAdvice(column)
+            } else {
+                self.expect("DEFAULT")?;
+                ColumnChange::Default {
+                    column,
+                    value: sets.then(|| self.default_value()).transpose()?,
+                }
+            })
         } else if self.eat_phrase(&["RECOVER", "PARTITIONS"])? {
             TableChange::RecoverPartitions
         } else if self.eat_phrase(&["ARCHIVE", "PARTITIONS"])? {

@@ -4,8 +4,8 @@ use super::{Parser, Result};
 use crate::ast::{Hint, Ident};
 use crate::lexer::TokenKind;
 use crate::statement::{
-    AccessStatement, ColumnDefinition, ColumnSource, Constraint, CreateDatabase, CreateTable,
-    CreateView, FormatName, RowFormat, SortBy, Statement, Text, ViewDefinition,
+    AccessStatement, ColumnSource, CreateDatabase, CreateTable, CreateView, FormatName, RowFormat,
+    SortBy, Statement, Text, ViewDefinition,
 };
 
 impl Parser<'_> {
@@ -15,6 +15,8 @@ impl Parser<'_> {
             self.create_database().map(Statement::CreateDatabase)
         } else if self.eat("ROLE") {
             Ok(Statement::Access(AccessStatement::CreateRole(self.name()?)))
+        } else if self.eat_phrase(&["LOAD", "JOB"])? {
+            self.create_load_job()
         } else if self.eat("VIEW") {
             Ok(Statement::CreateView(Box::new(self.create_view()?)))
         } else {
@@ -124,8 +126,13 @@ impl Parser<'_> {
             } else {
                 table.partition_keys = self.parenthesized_list(Self::column_definition)?;
             }
-        } else if table.ranges.is_none() && self.eat_phrase(&["PARTITION", "BY", "RANGE"])? {
-            table.ranges = Some(self.range_partitions()?);
+        } else if table.lacks_columns() && table.constraints.is_empty() && self.sees_primary_key() {
+            table.constraints.push(self.constraint()?);
+        } else if table.ranges.is_none()
+            && table.hashed.is_none()
+            && self.eat_phrase(&["PARTITION", "BY"])?
+        {
+            self.hashes_and_ranges(table)?;
         } else if table.buckets.is_none() && self.eat_phrase(&["CLUSTERED", "BY"])? {
             let columns = self.parenthesized_list(Self::name)?;
             if table.sort_by.is_none() {
@@ -161,33 +168,6 @@ impl Parser<'_> {
             return self.caching();
         }
         Ok(true)
-    }
-
-    fn columns_and_constraints(&mut self, table: &mut CreateTable) -> Result<()> {
-        let mut columns = vec![self.column_definition()?];
-        while self.eat(",") {
-            match self.ahead(1).is("KEY") {
-                true => table.constraints.push(self.constraint()?),
-                false => columns.push(self.column_definition()?),
-            }
-        }
-        table.source = ColumnSource::List(columns);
-        Ok(())
-    }
-
-    fn constraint(&mut self) -> Result<Constraint> {
-        let is_foreign = self.expect_choice(&[("PRIMARY", false), ("FOREIGN", true)])?;
-        self.expect("KEY")?;
-        let columns = self.parenthesized_list(Self::name)?;
-        let mut references = None;
-        if is_foreign {
-            self.expect("REFERENCES")?;
-            references = Some((self.path()?, self.parenthesized_list(Self::name)?));
-        }
-        let enabled = self.eat_choice(&[("DISABLE", false), ("ENABLE", true)]);
-        let validated = self.eat_choice(&[("NOVALIDATE", false), ("VALIDATE", true)]);
-        self.eat_choice(&[("RELY", ()), ("NORELY", ())]);
-        Ok(Constraint { columns, references, enforced: [enabled, validated].contains(&Some(true)) })
     }
 
     pub(super) fn sort_by(&mut self) -> Result<Option<SortBy>> {
@@ -226,10 +206,6 @@ impl Parser<'_> {
             self.whole_number()?;
         }
         Ok(true)
-    }
-
-    pub(super) fn column_definition(&mut self) -> Result<ColumnDefinition> {
-        Ok(ColumnDefinition { name: self.name()?, ty: self.data_type()?, comment: self.comment()? })
     }
 
     fn delimiter(&mut self) -> Result<u8> {

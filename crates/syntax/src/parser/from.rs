@@ -6,7 +6,7 @@ use crate::ast::{
 };
 
 /// A table as it stands after a comma.
-fn listed(table: TableRef, at: Position) -> JoinedTable {
+pub(super) fn listed(table: TableRef, at: Position) -> JoinedTable {
     let (operator, constraint) = (JoinOperator::Comma, JoinConstraint::None);
     JoinedTable { operator, hints: Vec::new(), table, constraint, at }
 }

@@ -7,8 +7,8 @@ use crate::lexer::{Lexer, Token, TokenKind};
 pub(super) const STRAIGHT_JOIN: &str = "straight_join";
 
 impl Parser<'_> {
-    /// The hints at the cursor: in the comments just before it, then as a keyword or in brackets.
-    pub(super) fn hints(&mut self) -> Result<Vec<Hint>> {
+    /// Those in the comments just before the cursor.
+    pub(super) fn commented_hints(&self) -> Vec<Hint> {
         let mut hints = Vec::new();
         let start = self.tokens[..self.cursor].last().map_or(0, Token::end);
         let mut blanks = Lexer::new(&self.sql[start..self.peek().offset]);
@@ -17,6 +17,12 @@ impl Parser<'_> {
                 read_hints(Lexer::new(list), &mut hints);
             }
         }
+        hints
+    }
+
+    /// The hints at the cursor: in the comments just before it, then as a keyword or in brackets.
+    pub(super) fn hints(&mut self) -> Result<Vec<Hint>> {
+        let mut hints = self.commented_hints();
         if self.eat_quietly(&["["]) {
             let first = self.cursor;
             while !self.eat("]") {

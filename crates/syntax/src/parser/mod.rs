@@ -4,17 +4,20 @@
 mod access;
 mod alter;
 mod call;
+mod columns;
 mod create;
 mod data_type;
 mod expression;
 mod from;
 mod hints;
+mod load_job;
 mod nested;
 mod parentheses;
 mod pivot;
 mod query;
 mod ranges;
 mod statement;
+mod update;
 
 use crate::ast::{Ident, Position};
 use crate::lexer::{Lexer, Token, TokenKind};

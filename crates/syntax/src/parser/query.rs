@@ -212,7 +212,13 @@ impl Parser<'_> {
             hints.extend(self.select_hints()?);
         }
         let straight_join = hints.extract_if(.., |hint| hint.name == STRAIGHT_JOIN).count() > 0;
-        let items = self.comma_list(Self::select_item)?;
+        let mut items = vec![self.select_item()?];
+        while self.eat(",") {
+            hints.extend(
+                self.commented_hints().into_iter().find(|hint| hint.name == Hint::MATERIALIZE),
+            );
+            items.push(self.select_item()?);
+        }
         let mut from = self.clause(&["FROM"], Self::joined_tables)?.unwrap_or_default();
         // A branch of a multi-table INSERT has these without a FROM.
         from.extend(self.lateral_views()?);

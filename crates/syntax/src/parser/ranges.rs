@@ -3,7 +3,7 @@
 use std::ops::Bound;
 
 use super::{Parser, Result};
-use crate::ast::Expr;
+use crate::ast::{Expr, Ident};
 use crate::display::Precedence;
 use crate::statement::{RangePartitions, RangeSpec};
 
@@ -14,9 +14,13 @@ struct Inequality {
 }
 
 impl Parser<'_> {
-    /// What follows PARTITION BY RANGE.
-    pub(super) fn range_partitions(&mut self) -> Result<RangePartitions> {
-        let mut columns = self.parenthesized_list(Self::name)?;
+    /// What follows PARTITION BY RANGE. With no columns, they are those of the table's `key`.
+    pub(super) fn range_partitions(&mut self, key: Option<&[Ident]>) -> Result<RangePartitions> {
+        let mut columns =
+            match key.filter(|_| self.ahead(1).is("PARTITION") && !self.ahead(2).is(")")) {
+                Some(key) => key.to_vec(),
+                None => self.parenthesized_list(Self::name)?,
+            };
         if let Some(second) = columns.get(1) {
             return Err(self.error_at(second.at, "ranges are of one column"));
         }
@@ -59,7 +63,7 @@ impl Parser<'_> {
         Ok(range)
     }
 
-    fn bound(&mut self) -> Result<Expr> {
+    pub(super) fn bound(&mut self) -> Result<Expr> {
         self.expr_above(Precedence::Comparison)
     }
 

@@ -1,12 +1,12 @@
-//! Every statement but CREATE, ALTER, COMMENT ON and those about privileges.
+//! The first word of every statement, and the rest of the shorter ones.
 
 use super::query::under;
 use super::{Parser, Result};
 use crate::ast::{Expr, Ident, Insert, JoinedTable, Query, QueryBody, TableSource, WithClause};
 use crate::lexer::TokenKind;
 use crate::statement::{
-    AccessStatement, ComputeStats, FunctionKind, Load, PartitionFilter, PartitionSpec, Set, Show,
-    Statement,
+    AccessStatement, ComputeStats, FunctionKind, Load, LoadJobStatement, PartitionFilter,
+    PartitionSpec, Set, Show, Statement,
 };
 
 /// Each has a copy of the FROM clause.
@@ -21,6 +21,7 @@ impl<'a> Parser<'a> {
             ("COMMENT", Self::comment_on),
             ("COMPUTE", Self::compute_stats),
             ("CREATE", Self::create),
+            ("DELETE", Self::delete),
             ("DESC", Self::describe),
             ("DESCRIBE", Self::describe),
             ("DROP", Self::drop),
@@ -29,15 +30,24 @@ impl<'a> Parser<'a> {
             ("INVALIDATE", Self::invalidate),
             ("KILL", |parser| parser.expect("QUERY").and(parser.text()).map(Statement::Kill)),
             ("LOAD", Self::load),
+            ("OPTIMIZE", |parser| {
+                parser.expect("TABLE").and(parser.path()).map(Statement::Optimize)
+            }),
+            ("PAUSE", |parser| parser.about_load_job(LoadJobStatement::Pause)),
             ("REFRESH", Self::refresh),
+            ("RESUME", |parser| parser.about_load_job(LoadJobStatement::Resume)),
             ("REVOKE", Self::revoke),
             ("SET", |parser| parser.set().map(Statement::Set)),
             ("SHOW", |parser| match parser.show_access()? {
                 Some(statement) => Ok(Statement::Access(statement)),
+                None if parser.eat_phrase(&["LOAD", "JOBS"])? => {
+                    Ok(Statement::LoadJob(LoadJobStatement::Show))
+                }
                 None => parser.show().map(Statement::Show),
             }),
             ("TRUNCATE", Self::truncate),
             ("UNSET", |parser| parser.unset().map(Statement::Set)),
+            ("UPDATE", Self::update),
             ("USE", |parser| parser.name().map(Statement::Use)),
         ]);
         rule.unwrap_or(Self::query_or_insert)(self)
@@ -45,12 +55,17 @@ impl<'a> Parser<'a> {
 
     fn explain(&mut self) -> Result<Statement> {
         let at = self.peek().at;
-        let statement = if self.eat("CREATE") { self.create()? } else { self.query_or_insert()? };
+        let rule = self.eat_choice::<Rule<'a>>(&[
+            ("CREATE", Self::create),
+            ("DELETE", Self::delete),
+            ("UPDATE", Self::update),
+        ]);
+        let statement = rule.unwrap_or(Self::query_or_insert)(self)?;
         match &statement {
-            Statement::Query(_) | Statement::Insert(_) => {}
+            Statement::Query(_) | Statement::Insert(_) | Statement::Update(_) => {}
             Statement::CreateTable(create) if create.query().is_some() => {}
             _ => {
-                let message = "EXPLAIN takes a query, an INSERT or a CREATE TABLE AS SELECT";
+                let message = "EXPLAIN takes a query, a statement that changes rows, or a CREATE TABLE AS SELECT";
                 return Err(self.error_at(at, message));
             }
         }
@@ -62,9 +77,9 @@ impl<'a> Parser<'a> {
         if self.eat_quietly(&["FROM"]) {
             return self.multi_insert(with);
         }
-        Ok(match self.eat("INSERT") {
-            true => Statement::Insert(Box::new(self.insert(with)?)),
-            false => Statement::Query(Box::new(under(with, self.query_after_with()?))),
+        Ok(match self.eat_choice(&[("INSERT", false), ("UPSERT", true)]) {
+            Some(is_upsert) => Statement::Insert(Box::new(self.insert(with, is_upsert)?)),
+            None => Statement::Query(Box::new(under(with, self.query_after_with()?))),
         })
     }
 
@@ -80,7 +95,7 @@ impl<'a> Parser<'a> {
                 let message = format!("a statement may have at most {MAX_INSERTS} inserts");
                 return Err(self.error_at(at, message));
             }
-            let mut insert = self.insert(with.clone())?;
+            let mut insert = self.insert(with.clone(), false)?;
             match &mut insert.query.body {
                 QueryBody::Select(select) if select.from.iter().all(is_lateral_view) => {
                     select.from.splice(..0, from.iter().cloned());
@@ -95,9 +110,11 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn insert(&mut self, with: Vec<WithClause>) -> Result<Insert> {
+    fn insert(&mut self, with: Vec<WithClause>, is_upsert: bool) -> Result<Insert> {
         let mut hints = self.hints()?;
-        let overwrite = self.expect_choice(&[("INTO", false), ("OVERWRITE", true)])?;
+        let overwrite = self.expect_choice(
+            &[("INTO", false), ("OVERWRITE", true)][..if is_upsert { 1 } else { 2 }],
+        )?;
         self.eat("TABLE");
         let table = self.path()?;
         let has_columns = self.sees("(") && !self.sees_subquery();
@@ -111,7 +128,15 @@ impl<'a> Parser<'a> {
             false => self.query()?,
         };
         let partition = partition.unwrap_or_default();
-        Ok(Insert { table, overwrite, hints, columns, partition, query: under(with, query) })
+        Ok(Insert {
+            table,
+            overwrite,
+            is_upsert,
+            hints,
+            columns,
+            partition,
+            query: under(with, query),
+        })
     }
 
     fn insert_key(&mut self) -> Result<(Ident, Option<Expr>)> {
@@ -162,6 +187,8 @@ impl<'a> Parser<'a> {
             Ok(Statement::DropTable { table, if_exists, purge: self.eat("PURGE") })
         } else if self.eat("ROLE") {
             Ok(Statement::Access(AccessStatement::DropRole(self.name()?)))
+        } else if self.eat_phrase(&["LOAD", "JOB"])? {
+            self.drop_load_job()
         } else if self.eat("VIEW") {
             Ok(Statement::DropView { if_exists: self.if_exists()?, view: self.path()? })
         } else {

@@ -25,18 +25,18 @@ fn with_facts(warehouse: Warehouse) -> Warehouse {
 }
 
 /// Gives the rows too, each with its cells joined by spaces.
-fn run_to_end(warehouse: &Warehouse, sql: &str) -> (Arc<Query>, Vec<String>) {
+pub fn run_to_end(warehouse: &Warehouse, sql: &str) -> (Arc<Query>, Vec<String>) {
     let query = warehouse.start(sql).unwrap();
     let rows = warehouse.fetch(&query).unwrap().iter().map(|cells| cells.join(" ")).collect();
     (query, rows)
 }
 
-fn steps(query: &Query, label: &str, detail: &str) -> Vec<OperatorSummary> {
+pub fn steps(query: &Query, label: &str, detail: &str) -> Vec<OperatorSummary> {
     let summary = query.summary().into_iter();
     summary.filter(|step| step.label == label && step.detail.contains(detail)).collect()
 }
 
-fn exchanges(warehouse: &Warehouse, sql: &str) -> Vec<String> {
+pub fn exchanges(warehouse: &Warehouse, sql: &str) -> Vec<String> {
     let plan = warehouse.rows(&format!("EXPLAIN {sql}"));
     let details =
         plan.iter().filter_map(|line| line.split_once(":EXCHANGE [")?.1.strip_suffix(']'));

@@ -99,6 +99,16 @@ impl FileColumn {
         self.target != Type::Null
     }
 
+    /// Clocks are put back, CHAR is padded, and a time that is out of range becomes NULL.
+    pub(super) fn keeps_order(&self, row_group: &RowGroupMetaData, context: &Context) -> bool {
+        let statistics = row_group.column(self.leaf).statistics();
+        let is_out_of_range = self.has_limited_range()
+            && !matches!(self.layout, Layout::Int96)
+            && statistics.is_some_and(|it| it.min_bytes_opt().is_some())
+            && self.bounds(row_group, context).is_none();
+        self.time_zone.is_none() && !matches!(self.target, Type::Char(_)) && !is_out_of_range
+    }
+
     /// How many of the row group's values are NULL in the file.
     pub fn null_count(&self, row_group: &RowGroupMetaData) -> Option<u64> {
         if self.descriptor.max_def_level() == 0 {

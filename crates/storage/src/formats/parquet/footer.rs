@@ -29,6 +29,14 @@ pub(crate) async fn read_footer<F: Future<Output = Result<Bytes>>>(
     Ok(guarded(|| decode(&tail[tail.len() - length..tail.len() - FOOTER_SIZE])).map_err(invalid)?)
 }
 
+/// The position in the file of each row group's first row.
+pub(crate) fn first_rows_of(footer: &Footer) -> Vec<i64> {
+    let first_rows = footer.row_groups().iter().scan(0, |next: &mut i64, group| {
+        Some(std::mem::replace(next, next.saturating_add(group.num_rows())))
+    });
+    first_rows.collect()
+}
+
 /// Including the length and the magic bytes at its end.
 fn footer_length(tail: &[u8], file_bytes: u64) -> Result<usize, Problem> {
     let Some(Ok(end)) = tail.last_chunk().map(FooterTail::try_new) else {

@@ -15,8 +15,6 @@ use parquet::file::properties::{EnabledStatistics, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as Node};
 
-/// A row group is the unit of pruning and of parallel reading, and is held in memory until written.
-const ROW_GROUP_ROWS: usize = 256 << 10;
 const ROW_GROUP_BYTES: usize = 64 << 20;
 pub(super) const INT96_BYTES: i32 = 12;
 
@@ -26,6 +24,7 @@ pub(super) struct RowGroupWriter {
     /// One for each leaf, while there are rows.
     chunks: Vec<ArrowColumnWriter>,
     rows: usize,
+    max_rows: usize,
 }
 
 impl RowGroupWriter {
@@ -33,6 +32,7 @@ impl RowGroupWriter {
         root: Arc<Node>,
         schema: SchemaRef,
         mut properties: WriterPropertiesBuilder,
+        max_rows: usize,
     ) -> Result<Self> {
         for leaf in SchemaDescriptor::new(Arc::clone(&root)).columns() {
             if leaf.physical_type() == Physical::INT96 {
@@ -48,6 +48,7 @@ impl RowGroupWriter {
             factory: ArrowRowGroupWriterFactory::new(&stand_in, schema),
             chunks: Vec::new(),
             rows: 0,
+            max_rows,
         })
     }
 
@@ -78,7 +79,7 @@ impl RowGroupWriter {
     fn room(&self) -> usize {
         let bytes = self.pending_bytes();
         let row_bytes = bytes.checked_div(self.rows).unwrap_or(0).max(1);
-        (ROW_GROUP_BYTES.saturating_sub(bytes) / row_bytes).min(ROW_GROUP_ROWS - self.rows)
+        (ROW_GROUP_BYTES.saturating_sub(bytes) / row_bytes).min(self.max_rows - self.rows)
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -8,6 +8,7 @@ use arrow::array::{
 };
 use arrow::datatypes::{Field, TimestampMicrosecondType};
 use nyala_catalog::{Column, Table};
+use nyala_functions::key_hashes;
 use nyala_options::{CompressionCodec, TimestampType};
 use nyala_types::Type;
 use nyala_types::text::MICROS_PER_DAY;
@@ -19,11 +20,17 @@ use parquet::file::metadata::{KeyValue, SortingColumn};
 use parquet::file::properties::WriterProperties;
 use parquet::schema::types::{PrimitiveTypeBuilder, Type as Node};
 
+use super::key_index::{IndexEntry, KeyIndex, MAX_INDEXED_ROWS};
 use super::plain::JULIAN_DAY_OF_EPOCH;
 use super::row_groups::{INT96_BYTES, RowGroupWriter};
 use super::schema::leaf_count;
 use crate::WriteOptions;
 use crate::formats::{FormatError, Problem};
+
+/// A row group is the unit of pruning and of parallel reading, and is held in memory until written.
+const ROW_GROUP_ROWS: usize = 256 << 10;
+/// A look-up reads the whole chunks of the columns that it wants.
+const KEYED_ROW_GROUP_ROWS: usize = 64 << 10;
 
 /// The choices among the forms that Parquet has for a type.
 #[derive(Clone, Copy)]
@@ -36,10 +43,17 @@ pub(crate) struct ParquetWriter {
     writer: RowGroupWriter,
     columns: Vec<Column>,
     forms: Forms,
+    /// The positions of the columns of a primary key, if there is one.
+    key: Vec<usize>,
+    index: Vec<IndexEntry>,
 }
 
 impl ParquetWriter {
-    pub fn new(table: &Table, options: &WriteOptions) -> Result<Self, FormatError> {
+    pub fn new(table: &Arc<Table>, options: &WriteOptions) -> Result<Self, FormatError> {
+        let (key, table) = (table.indexed_columns(), &*table.as_stored());
+        // A key must read back exactly as it was hashed.
+        let exact = WriteOptions { is_for_hive: false, timestamp_type: None, ..*options };
+        let options = if key.is_empty() { options } else { &exact };
         let usual = if options.is_for_hive { TimestampType::Int96 } else { TimestampType::Micros };
         let timestamps = options.timestamp_type.unwrap_or(usual);
         let forms = Forms { timestamps, has_fixed_decimals: options.is_for_hive };
@@ -57,17 +71,29 @@ impl ParquetWriter {
             .set_sorting_columns(sorting_columns(table, &fields))
             .set_key_value_metadata(options.is_for_hive.then(|| vec![calendar]));
         let root = Node::group_type_builder("schema").with_fields(fields).build()?;
-        let writer = RowGroupWriter::new(Arc::new(root), schema, properties)?;
-        Ok(Self { writer, columns: columns.to_vec(), forms })
+        let group_rows = if key.is_empty() { ROW_GROUP_ROWS } else { KEYED_ROW_GROUP_ROWS };
+        let writer = RowGroupWriter::new(Arc::new(root), schema, properties, group_rows)?;
+        Ok(Self { writer, columns: columns.to_vec(), forms, key, index: Vec::new() })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<(), FormatError> {
+        if !self.key.is_empty() {
+            let key =
+                Vec::from_iter(self.key.iter().map(|&position| batch.column(position).clone()));
+            let hashes = key_hashes(&key, batch.num_rows()).into_iter().zip(self.index.len()..);
+            self.index.extend(hashes.map(|(hash, position)| IndexEntry::new(hash, position)));
+        }
         let arrays = batch.columns().iter().cloned();
         Ok(self.writer.write(&to_stored_batch(&self.columns, arrays, self.forms)?)?)
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.writer.memory_bytes()
+        self.writer.memory_bytes() + self.index.capacity() * size_of::<IndexEntry>()
+    }
+
+    /// How many more rows it can take.
+    pub fn room(&self) -> usize {
+        if self.key.is_empty() { usize::MAX } else { MAX_INDEXED_ROWS - self.index.len() }
     }
 
     pub fn flush_if_holding(&mut self, bytes: usize) -> Result<()> {
@@ -84,6 +110,11 @@ impl ParquetWriter {
 
     pub fn finish(mut self) -> Result<Vec<u8>> {
         self.writer.flush()?;
+        if !self.key.is_empty() {
+            let (bytes, property) = KeyIndex::encode(self.index, self.writer.file.bytes_written());
+            self.writer.file.write_all(&bytes)?;
+            self.writer.file.append_key_value_metadata(property);
+        }
         self.writer.file.into_inner()
     }
 }

@@ -126,7 +126,7 @@ impl LineParser for JsonLines {
 }
 
 /// Cells hold JSON text.
-struct Json;
+pub(super) struct Json;
 
 impl Encoding for Json {
     fn split<'a>(bytes: &'a [u8], ty: &Type, parts: &mut Vec<Cell<'a>>) -> Option<()> {
@@ -181,7 +181,7 @@ impl Texts for Unquoted<'_> {
     }
 }
 
-fn cell(value: &str) -> Cell<'_> {
+pub(super) fn cell(value: &str) -> Cell<'_> {
     (value != "null").then_some(value.as_bytes())
 }
 
@@ -195,7 +195,7 @@ fn unquoted(value: &[u8]) -> Option<Cow<'_, [u8]>> {
 }
 
 /// A key in lower case, as the names of columns and fields are.
-fn folded(key: &str) -> Option<Cow<'_, str>> {
+pub(super) fn folded(key: &str) -> Option<Cow<'_, str>> {
     if key.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase() && byte != b'\\') {
         return key.get(1..key.len() - 1).map(Cow::Borrowed);
     }
@@ -203,7 +203,10 @@ fn folded(key: &str) -> Option<Cow<'_, str>> {
 }
 
 /// Gives the JSON text of each key and value. The text must be one object.
-fn each_member<'a>(object: &'a str, visit: impl FnMut(&'a str, &'a str)) -> serde_json::Result<()> {
+pub(super) fn each_member<'a>(
+    object: &'a str,
+    visit: impl FnMut(&'a str, &'a str),
+) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_str(object);
     parser.deserialize_map(Members(visit))?;
     parser.end()

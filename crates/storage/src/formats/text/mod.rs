@@ -3,6 +3,7 @@
 mod csv;
 mod delimited;
 mod dialect;
+mod events;
 mod grid;
 mod json;
 mod number;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use delimited::Delimited;
 pub(crate) use dialect::Dialect;
+pub use events::{Events, decode_events};
 use nyala_catalog::{FileFormat, TextFormat};
 pub(crate) use reader::LineParser;
 pub(crate) use split::SPLIT_BYTES;

@@ -9,7 +9,8 @@ use super::sample_files::sample_table;
 use super::*;
 
 fn encode(fixture: &Fixture, columns: &[ArrayRef], options: WriteOptions) -> crate::Result<Bytes> {
-    let mut writer = FileWriter::new(&FileFormat::Parquet, &fixture.table, &options)?;
+    let mut writer =
+        FileWriter::new(&FileFormat::Parquet, &fixture.table.clone().into(), &options)?;
     writer.write(&batch_of(columns))?;
     writer.flush_if_holding(0)?;
     writer.write(&batch_of(columns).slice(1, columns[0].len() - 1))?;

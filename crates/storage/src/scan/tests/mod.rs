@@ -91,8 +91,11 @@ impl Fixture {
 
     /// The file that nyala makes of these columns.
     fn encode(&self, columns: &[ArrayRef]) -> crate::Result<Vec<u8>> {
-        let mut writer =
-            FileWriter::new(&self.table.layout.format, &self.table, &WriteOptions::default())?;
+        let mut writer = FileWriter::new(
+            &self.table.layout.format,
+            &self.table.clone().into(),
+            &WriteOptions::default(),
+        )?;
         writer.write(&batch_of(columns))?;
         Ok([writer.take_bytes(), writer.finish()?].concat())
     }
