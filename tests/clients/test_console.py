@@ -95,6 +95,7 @@ PAGES = {
     "/backends": "this server",
     "/sessions": "hs2",
     "/tables": "default.visits",
+    "/loads": "CREATE LOAD JOB",
     "/audit": "SELECT on default.regions",
     "/editor": "Ctrl+Enter",
 }

@@ -181,7 +181,7 @@ def test_every_page_is_only_for_those_who_may_see_it(secured):
             f"/query_profile_plain_text{about}": "root ada",
         }
         lists = ["/queries?user=ada", "/workload?", "/admission?", "/sessions?"]
-        for path in [*lists, "/backends", "/tables?database=hr", "/editor"]:
+        for path in [*lists, "/backends", "/tables?database=hr", "/loads", "/editor"]:
             pages[path] = "root ada bob"
         for path, allowed in pages.items():
             for user in ["stranger", "root", "ada", "bob"]:
@@ -195,6 +195,8 @@ def test_every_page_is_only_for_those_who_may_see_it(secured):
         shown = secured.data("/tables?database=hr", login=login_of("bob"))["tables"]
         assert [table["name"] for table in shown] == ["hr.names"]
 
+        for login, status in [(None, 401), (login_of("bob"), 403)]:
+            assert secured.request("POST", "/load/hr/staff", login, body='{"id": 9}')[0] == status
         assert secured.request("POST", f"/cancel_query{about}")[0] == 401
         assert secured.request("POST", f"/cancel_query{about}", login_of("bob"))[0] == 403
         assert cursor.is_executing()

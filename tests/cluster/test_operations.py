@@ -44,7 +44,8 @@ def wait_until(condition):
 def test_queries_go_on_without_the_store_and_all_recovers(nodes):
     start(nodes, "coordinator", "executor", "executor")
     (coordinator,) = nodes.coordinators
-    run(coordinator, "create table t (n int)", "insert into t values (1), (2)", "select * from t")
+    run(coordinator, "create table t (n int primary key)", "insert into t values (1), (2), (9)")
+    run(coordinator, "delete from t where n = 9", "select * from t")
     run(coordinator, "create table empty (n int)", "select * from empty", "show tables")
 
     nodes.store.stop("immediate")

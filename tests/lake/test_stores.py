@@ -53,6 +53,25 @@ def test_nyala_gives_the_rows_that_spark_does(spark, nyala, root, kind):
     within(10, lambda: expect(nyala, f"SELECT * FROM {table}", expected))
 
 
+def test_spark_reads_a_primary_key_table_only_without_deleted_rows(spark, nyala, root):
+    table = name_in(root, "keyed")
+    for sql in [
+        f"CREATE TABLE {table} (id INT PRIMARY KEY, s STRING) STORED AS KUDU "
+        f"LOCATION '{root}/{table}' TBLPROPERTIES ('nyala.compaction.seconds' = '-1')",
+        f"INSERT INTO {table} VALUES (1, 'a'), (2, 'b'), (3, 'c')",
+        f"UPSERT INTO {table} VALUES (1, 'x'), (4, 'd')",
+        f"DELETE FROM {table} WHERE id = 2",
+    ]:
+        nyala.rows(sql)
+    expected = [(1, "x"), (3, "c"), (4, "d")]
+    expect(nyala, f"SELECT * FROM {table}", expected)
+    with pytest.raises(Exception, match="deletes"):
+        spark.rows(f"SELECT * FROM {table}")
+    nyala.rows(f"OPTIMIZE TABLE {table}")
+    spark.run(f"REFRESH TABLE {table}")
+    expect(spark, f"SELECT * FROM {table}", expected)
+
+
 @pytest.mark.parametrize("kind", ["parquet", "text"])
 def test_spark_and_hive_read_what_nyala_writes(spark, nyala, root, kind):
     table = name_in(root, f"written_{kind}")
