@@ -241,15 +241,15 @@ def test_statistics_go_both_ways(nyala, spark):
 
 def test_statistics_follow_spark_s_loads_and_stay_out_of_the_metastore(nyala, spark):
     def has_rows(counts):
-        assert [row[1] for row in nyala.rows("SHOW TABLE STATS followed")] == counts
+        assert [row[1] for row in nyala.rows("SHOW TABLE STATS surveyed")] == counts
 
     spark.run(
-        "CREATE TABLE followed USING parquet PARTITIONED BY (k) AS SELECT id, 1 k FROM range(7)"
+        "CREATE TABLE surveyed USING parquet PARTITIONED BY (k) AS SELECT id, 1 k FROM range(7)"
     )
     within(60, lambda: time.sleep(0.2) or has_rows([7, 7]))
-    spark.run("INSERT INTO followed SELECT id, 2 FROM range(5)")
+    spark.run("INSERT INTO surveyed SELECT id, 2 FROM range(5)")
     within(60, lambda: time.sleep(0.2) or has_rows([7, 5, 12]))
-    assert "12 rows" not in str(spark.rows("DESCRIBE FORMATTED followed"))
+    assert "12 rows" not in str(spark.rows("DESCRIBE FORMATTED surveyed"))
 
 
 def test_hive_does_not_go_on_trusting_its_counts_after_an_insert(nyala, spark):
