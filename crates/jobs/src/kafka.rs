@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use krafka::auth::{AuthConfig, TlsConfig};
-use krafka::consumer::{AutoOffsetReset, Consumer, IsolationLevel};
+use krafka::consumer::{AutoOffsetReset, Consumer, IsolationLevel, TopicPartition};
 use krafka::{Kafka, KrafkaError};
 use nyala_catalog::{KafkaSource, SaslLogin};
 use nyala_engine::Event;
@@ -55,13 +55,14 @@ pub(crate) struct Topic {
     consumer: Consumer,
     batch_events: usize,
     listed: Option<Instant>,
-    /// When every partition last answered. The client only logs a fetch that fails.
-    served: Instant,
+    /// The offsets of the partitions that had events at the last listing, but had given none of late.
+    stuck: Offsets,
 }
 
 impl Topic {
     pub async fn connect(source: KafkaSource, batch_events: usize) -> Result<Self> {
         let kafka = Kafka::builder(source.brokers.join(",")).client_id("nyala");
+        let kafka = kafka.metadata_max_age(PARTITIONS_MAX_AGE / 2);
         let kafka = timeout(MAX_WAIT, kafka.security(security(&source)?).connect()).await??;
         let consumer = kafka
             .consumer_without_group()
@@ -77,7 +78,7 @@ impl Topic {
             consumer: consumer.build().await?,
             batch_events,
             listed: None,
-            served: Instant::now(),
+            stuck: Offsets::new(),
         })
     }
 
@@ -86,6 +87,7 @@ impl Topic {
     pub async fn read(&mut self, offsets: &mut Offsets, ends: &mut Offsets) -> Result<Batch> {
         if self.listed.is_none_or(|listed| listed.elapsed() > PARTITIONS_MAX_AGE) {
             timeout(MAX_WAIT, self.find_partitions(offsets)).await??;
+            timeout(MAX_WAIT, self.check_served()).await??;
         }
         let (mut batch, mut bytes, mut goals) = (Batch::default(), 0, Offsets::new());
         loop {
@@ -94,23 +96,18 @@ impl Topic {
                 events.iter().flat_map(|event| &event.json).map(|json| json.len()).sum::<usize>();
             batch.events.extend(events);
             batch.is_full = bytes >= BATCH_BYTES || batch.events.len() >= self.batch_events;
-            let (mut is_behind, mut unserved) = (false, None);
-            for (partition, lag) in self.consumer.lag().await {
-                let number = partition.partition;
-                unserved = unserved.or(lag.stale.then_some(number));
+            let mut is_behind = false;
+            for (TopicPartition { partition, .. }, lag) in self.consumer.lag().await {
                 let Some(next) = lag.position else { continue };
-                let has_moved = offsets.insert(number, next) != Some(next);
+                let before = offsets.insert(partition, next).unwrap_or(next);
+                // The client itself goes back to the end of a log that has become shorter.
+                if next < before {
+                    return Err(Error::Rewound(partition, before));
+                }
                 if let Some(end) = lag.last_stable_offset.or(lag.high_watermark) {
-                    ends.insert(number, end);
-                    is_behind |= next < *goals.entry(number).or_insert(end) && has_moved;
+                    ends.insert(partition, end);
+                    is_behind |= next < *goals.entry(partition).or_insert(end) && next > before;
                 }
-            }
-            match unserved {
-                None => self.served = Instant::now(),
-                Some(number) if self.served.elapsed() > MAX_WAIT && batch.events.is_empty() => {
-                    return Err(Error::Unserved(number));
-                }
-                Some(_) => {}
             }
             if batch.is_full || !is_behind {
                 return Ok(batch);
@@ -134,6 +131,22 @@ impl Topic {
             self.consumer.seek(topic, number, *offset).await?;
         }
         self.listed = Some(Instant::now());
+        Ok(())
+    }
+
+    /// The client only logs a fetch that fails, and a broker also leaves out a partition that is idle.
+    async fn check_served(&mut self) -> Result<()> {
+        let stuck_before = std::mem::take(&mut self.stuck);
+        for (TopicPartition { topic, partition, .. }, lag) in self.consumer.lag().await {
+            if let Some(offset) = lag.position.filter(|_| lag.stale)
+                && self.consumer.fetch_watermarks(&topic, partition).await?.1 > offset
+            {
+                if stuck_before.get(&partition) == Some(&offset) {
+                    return Err(Error::Unserved(partition));
+                }
+                self.stuck.insert(partition, offset);
+            }
+        }
         Ok(())
     }
 

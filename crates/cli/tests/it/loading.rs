@@ -156,6 +156,25 @@ fn a_job_goes_on_where_it_was_paused_and_tells_what_kafka_deleted() {
 }
 
 #[test]
+fn a_job_finds_new_partitions_and_notices_a_new_topic() {
+    let site = Site::new("(id INT)");
+    (0..3).for_each(|_| site.send(event(0, r#"{"id": 1}"#)));
+    site.create_job("");
+    site.wait_for("RUNNING 3 0");
+    site.broker.add_partitions("events", 3);
+    let kafka = site.runtime.block_on(site.broker.kafka().connect()).unwrap();
+    let producer = site.runtime.block_on(kafka.producer().build()).unwrap();
+    _ = site.runtime.block_on(producer.send(event(2, r#"{"id": 2}"#))).unwrap();
+    site.wait_for("RUNNING 4 0");
+
+    site.warehouse.rows("PAUSE LOAD JOB j");
+    site.broker.delete_topic("events");
+    site.broker.create_topic("events", 1);
+    site.warehouse.rows("RESUME LOAD JOB j");
+    site.wait_for("Partition 0 ends before the job's offset 3");
+}
+
+#[test]
 fn a_job_says_why_it_fails_and_loses_nothing() {
     let site = Site::new("(id INT)");
     site.send(event(0, r#"{"id": 1}"#));
