@@ -3,6 +3,7 @@
 //! [`Catalog`] caches what a [`Metastore`] keeps. Neither touches a table's files.
 
 mod automatic;
+mod caching;
 mod catalog;
 mod error;
 mod format;
@@ -19,6 +20,7 @@ mod table;
 mod virtual_columns;
 
 pub use automatic::{AutomaticStatistics, Findings, Standing};
+pub use caching::{CACHE_INDEX_PROPERTY, CACHE_PROPERTY, Tier};
 pub use catalog::{Catalog, DEFAULT_DATABASE};
 pub use error::{Error, Result};
 pub use format::{FileFormat, HiveClasses, TextFormat};

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
-use nyala_engine::{AdmissionOrder, AutoStats, Config, DataCacheConfig};
+use nyala_engine::{AdmissionOrder, AutoStats, ColumnCacheConfig, Config, DataCacheConfig};
 use nyala_options::QueryOptions;
 
 use crate::cluster_flags::ClusterFlags;
@@ -122,6 +122,13 @@ pub struct EngineFlags {
     /// [default: a tenth of the free space, in the first scratch folder]
     #[arg(long, env = "NYALA_DATA_CACHE", value_name = "[DIR:]SIZE", value_parser = data_cache)]
     data_cache: Option<DataCacheConfig>,
+    /// The most of --mem-limit that the column cache holds, while queries do not need it [default: half]
+    #[arg(long, env = "NYALA_COLUMN_CACHE_MEMORY", value_name = "SIZE", value_parser = nyala_options::parse_bytes)]
+    column_cache_memory: Option<u64>,
+    /// The disk space for the column cache, such as 50g or /ssd:500g; 0 keeps nothing there
+    /// [default: a tenth of the free space, in the data folder]
+    #[arg(long, env = "NYALA_COLUMN_CACHE_SSD", value_name = "[DIR:]SIZE", value_parser = data_cache)]
+    column_cache_ssd: Option<DataCacheConfig>,
     /// The state store: sqlite://FILE or postgres://... [default: SQLite, in the data folder]
     #[arg(long, env = "NYALA_STATE_URL", value_name = "URL", hide_env_values = true)]
     state_url: Option<String>,
@@ -167,6 +174,10 @@ impl EngineFlags {
             mem_limit: self.mem_limit,
             scratch_dirs: self.scratch_dirs.unwrap_or_default(),
             data_cache: self.data_cache.unwrap_or_default(),
+            column_cache: ColumnCacheConfig {
+                memory_bytes: self.column_cache_memory,
+                ssd: self.column_cache_ssd.unwrap_or_default(),
+            },
             default_options: self.default_query_options.unwrap_or_default(),
             auto_stats: match (self.auto_stats, self.auto_stats_to_metastore) {
                 (false, _) => AutoStats::Off,

@@ -27,10 +27,12 @@ use crate::cpu::{Share, Threads};
 use crate::memory::{Budget, machine_memory_bytes};
 use crate::monitor::system_tables;
 use crate::registry::Registry;
+use crate::result_cache::ResultCache;
 use crate::scratch::Scratch;
+use crate::views::KnownViews;
 use crate::{
-    Access, Administrators, AdmissionOrder, AutoStats, ClusterConfig, Error, Identity, LoadRow,
-    PoolFiles, PoolReport, Query, QueryId, Result, Role, Session,
+    Access, Administrators, AdmissionOrder, AutoStats, ClusterConfig, ColumnCacheConfig, Error,
+    Identity, LoadRow, PoolFiles, PoolReport, Query, QueryId, Result, Role, Session, caches,
 };
 
 #[derive(Clone, Debug)]
@@ -51,6 +53,7 @@ pub struct Config {
     /// Where spilled rows go, in place of the data folder.
     pub scratch_dirs: Vec<PathBuf>,
     pub data_cache: DataCacheConfig,
+    pub column_cache: ColumnCacheConfig,
     pub default_options: QueryOptions,
     pub pool_files: PoolFiles,
     pub admission_order: AdmissionOrder,
@@ -83,6 +86,7 @@ impl Config {
             mem_limit: None,
             scratch_dirs: Vec::new(),
             data_cache: DataCacheConfig::default(),
+            column_cache: ColumnCacheConfig::default(),
             default_options: QueryOptions::default(),
             pool_files: PoolFiles::default(),
             admission_order: AdmissionOrder::default(),
@@ -100,6 +104,8 @@ pub struct Engine {
     pub(crate) is_read_only: bool,
     pub(crate) default_options: QueryOptions,
     pub(crate) memory: Arc<Budget>,
+    pub(crate) results: Arc<ResultCache>,
+    pub(crate) views: KnownViews,
     pub(crate) admission: Arc<Admission>,
     /// `None` outside a cluster.
     pub(crate) membership: Option<Membership>,
@@ -154,6 +160,8 @@ impl Engine {
             None => machine_memory_bytes()? / 5 * 4,
         };
         let memory = Arc::new(Budget::for_process(mem_limit));
+        let results =
+            caches::open(&storage.column_cache, (config.column_cache, &config.data_dir), &memory)?;
         let admission = Admission::open(
             config.pool_files,
             config.admission_order,
@@ -184,6 +192,8 @@ impl Engine {
             is_read_only: config.is_read_only,
             default_options: config.default_options,
             memory,
+            results,
+            views: KnownViews::default(),
             admission: Arc::new(admission),
             environment: RuntimeEnv::default(),
             registry: Mutex::default(),
@@ -317,6 +327,7 @@ impl Engine {
         self.statements.close();
         self.statements.wait().await;
         self.scratch.close();
+        self.storage.column_cache.close_folder();
         let (history, state) = (Arc::clone(&self.history), self.state.clone());
         let settle = async move { tokio::join!(history.flush(), state.checkpoint()) };
         self.threads.foreground.spawn(settle).await.ok();

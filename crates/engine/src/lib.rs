@@ -5,6 +5,7 @@
 
 mod access;
 mod admission;
+mod caches;
 mod cluster;
 mod compaction;
 mod compute_stats;
@@ -23,6 +24,7 @@ mod profile;
 mod query;
 mod query_id;
 mod registry;
+mod result_cache;
 mod results;
 mod retry;
 mod rows;
@@ -31,9 +33,11 @@ mod session;
 mod statement;
 mod summary;
 mod units;
+mod views;
 mod write;
 
 pub use access::{Access, Administrators, Identity, groups_in_operating_system};
+pub use caches::ColumnCacheConfig;
 pub use cluster::{Backend, ClusterConfig, Metric, Role};
 pub use compaction::{Compactor, Survey};
 pub use compute_stats::upkeep::{AutoStats, Outdated, StatisticsUpkeep, TableOverview};
@@ -52,3 +56,4 @@ pub use query_id::QueryId;
 pub use session::Session;
 pub use summary::{InstanceSummary, OperatorSummary};
 pub use units::{format_bytes, format_count, format_duration};
+pub use views::{Suggestion, ViewRefresher, ViewRow};

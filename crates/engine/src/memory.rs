@@ -1,8 +1,8 @@
 //! Memory budgets: of the process, of each resource pool that has one, and of each query.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use datafusion_common::{DataFusionError, Result};
 use datafusion_execution::memory_pool::{
@@ -39,6 +39,16 @@ pub(crate) struct Budget {
     /// Held, claimed or kept.
     taken_bytes: AtomicUsize,
     held_bytes: AtomicUsize,
+    borrower: OnceLock<Borrower>,
+}
+
+/// Is told how many bytes no query holds, and must at once use no more than those.
+struct Borrower(Box<dyn Fn(usize) + Send + Sync>);
+
+impl fmt::Debug for Borrower {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Borrower")
+    }
 }
 
 impl Budget {
@@ -57,6 +67,21 @@ impl Budget {
             limit_bytes,
             taken_bytes: AtomicUsize::new(0),
             held_bytes: AtomicUsize::new(0),
+            borrower: OnceLock::new(),
+        }
+    }
+
+    /// Queries are admitted, and grow, as if the borrower held nothing.
+    pub fn lend_the_rest(&self, borrower: impl Fn(usize) + Send + Sync + 'static) {
+        self.borrower.set(Borrower(Box::new(borrower))).ok();
+        self.hold(0);
+    }
+
+    /// Adding a difference that has wrapped around subtracts.
+    fn hold(&self, bytes: usize) {
+        let held = self.held_bytes.fetch_add(bytes, Relaxed).wrapping_add(bytes);
+        if let Some(Borrower(tell)) = self.borrower.get() {
+            tell(self.limit_bytes.saturating_sub(held));
         }
     }
 
@@ -204,9 +229,7 @@ impl QueryPool {
             budget
                 .taken_bytes
                 .fetch_add(account.taken_bytes().wrapping_sub(before.taken_bytes()), Relaxed);
-            budget
-                .held_bytes
-                .fetch_add(account.held_bytes.wrapping_sub(before.held_bytes), Relaxed);
+            budget.hold(account.held_bytes.wrapping_sub(before.held_bytes));
         }
     }
 
@@ -285,9 +308,7 @@ impl MemoryPool for QueryPool {
             )));
         }
         *account = grown;
-        for budget in &self.budgets {
-            budget.held_bytes.fetch_add(bytes, Relaxed);
-        }
+        self.budgets.iter().for_each(|budget| budget.hold(bytes));
         Ok(())
     }
 

@@ -277,6 +277,11 @@ fn write_operator(f: &mut fmt::Formatter<'_>, operator: &OperatorSummary) -> fmt
     )?;
     writeln!(f, "     - TotalTime: {}", format_duration(operator.time()))?;
     writeln!(f, "     - PeakMemoryUsage: {}", format_bytes(operator.peak_memory_bytes()))?;
+    if let compiled @ 1.. = operator.amount("compiled_rows") {
+        let share = compiled as f64 / operator.amount("rows_read") as f64 * 100.0;
+        let time = format_duration(Duration::from_nanos(operator.amount("compile_time")));
+        writeln!(f, "     - Codegen: {share:.0}% of the rows, compiled in {time}")?;
+    }
     write_skew(f, operator)?;
     operator.metrics.iter().try_for_each(|(name, value)| writeln!(f, "     - {name}: {value}"))
 }

@@ -189,6 +189,7 @@ impl Engine {
         let identity = Arc::new(Identity::local(SERVER_USER));
         let mut options = self.default_options.clone();
         options.mt_dop = self.threads.cores().div_ceil(4);
+        (options.column_cache, options.materialized_view_rewrite) = (false, false);
         let placement = Ok(Placement::of_server(pool, SERVER_USER));
         let place = self.admission.place(|_, _| placement, &mut options, &HashSet::new());
         let caller =

@@ -10,13 +10,16 @@ use datafusion_common::config::SpillCompression;
 use datafusion_execution::TaskContext;
 use datafusion_execution::config::SessionConfig;
 use datafusion_execution::disk_manager::DiskManager;
+use futures::future::OptionFuture;
 use futures::{FutureExt, TryStreamExt};
 use nyala_catalog::{Table, TableKind, TableName};
-use nyala_exec::{QueryContext, QueryScratch};
+use nyala_exec::{Piece, QueryContext, QueryScratch};
 use nyala_options::{Level, QueryOptions};
 use nyala_physical::PhysicalPlan;
 use nyala_storage::Snapshot;
-use nyala_syntax::statement::{LoadJobStatement, Set, Statement, TableChange};
+use nyala_syntax::statement::{
+    LoadJobStatement, Set, Setting, Statement, TableChange, ViewStatement,
+};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
@@ -25,12 +28,13 @@ use crate::estimate::{self, Estimate, Usage};
 use crate::memory::QueryPool;
 use crate::monitor::system_tables;
 use crate::planning::{Lowered, Planned};
+use crate::result_cache::Answer;
 use crate::results::ResultSender;
 use crate::retry::Retries;
 use crate::rows::Rows;
 use crate::{
     Access, Engine, Error, Query, Result, Session, compaction, compute_stats, definition, loading,
-    planning, write,
+    planning, views, write,
 };
 
 /// Unless BATCH_SIZE says otherwise.
@@ -50,8 +54,8 @@ pub(crate) struct StatementContext {
     pub least_bytes: u64,
     /// For a load: what is to be written to each table.
     pub given_rows: HashMap<TableName, RecordBatch>,
-    /// For a compaction: all that its one table is taken to have.
-    pub given_files: Option<Arc<Snapshot>>,
+    /// All that some tables are taken to have, in place of a listing.
+    pub given_files: Vec<Arc<Snapshot>>,
 }
 
 impl StatementContext {
@@ -96,7 +100,7 @@ impl StatementContext {
             memory_limit_bytes,
             least_bytes: 0,
             given_rows: HashMap::new(),
-            given_files: None,
+            given_files: Vec::new(),
         })
     }
 
@@ -134,13 +138,17 @@ pub(crate) async fn run(session: Arc<Session>, query: Arc<Query>, sql: String) -
 async fn attempt(
     session: &Session,
     query: &Arc<Query>,
-    cx: StatementContext,
+    mut cx: StatementContext,
     sql: &str,
 ) -> Result<()> {
     let statement = block_in_place(|| nyala_syntax::parse(sql))?;
     query.note("Parsed");
     query.origin.trail.lock().kind = statement.kind();
     statements::authorize(&cx, &statement).await?;
+    if matches!(statement, Statement::ComputeStats(_)) {
+        // It reads every column, which says nothing of those that are hot.
+        (cx.options.column_cache, cx.options.materialized_view_rewrite) = (false, false);
+    }
     if changes_state(&statement) {
         require_writable(&cx.engine).await?;
         query.note_that_it_gives_a_receipt();
@@ -194,6 +202,11 @@ async fn run_parsed(
         Statement::LoadJob(statement) => {
             Some(loading::statements::run(cx, query, statement).await?)
         }
+        Statement::MaterializedView(statement) => Some(views::run(cx, query, statement).await?),
+        Statement::AlterTable {
+            table,
+            change: TableChange::Set { partitions, setting: Setting::Caching(caching) },
+        } => Some(definition::set_caching(cx, query, (&table, partitions), &caching).await?),
         Statement::CreateTable(create) if create.query().is_some() => {
             return write::create_as(cx, query, &create).await;
         }
@@ -258,6 +271,7 @@ fn changes_state(statement: &Statement) -> bool {
             | Use(_)
             | Show(_)
             | Statement::LoadJob(LoadJobStatement::Show)
+            | Statement::MaterializedView(ViewStatement::Show { .. })
             | Describe { .. }
             | DescribeDatabase { .. }
             | Refresh { .. }
@@ -267,10 +281,19 @@ fn changes_state(statement: &Statement) -> bool {
 }
 
 async fn stream_rows(cx: &StatementContext, query: &Arc<Query>, planned: Planned) -> Result<()> {
+    if !planned.view_notes.is_empty() {
+        query.note_admission("Materialized Views", planned.view_notes.join("\n"));
+    }
+    let key = planned.result_key().filter(|_| query.origin.placement.is_ok());
+    if let Some(answer) = key.and_then(|key| cx.engine.results.get(key)) {
+        return send_answer(cx, query, &planned, &answer).await;
+    }
     let tentative = cx.lower_tentatively(query, &planned)?;
     query.watch_plan(&tentative.plan, &cx.query);
     query.set_fields(tentative.plan.fields.clone())?;
     query.announce_planned();
+    let mut recording =
+        OptionFuture::from(key.map(|key| cx.engine.results.record(key, &planned))).await;
     let estimate = Estimate::of(&tentative.plan, &cx.engine.history);
     let admitted = cx.admit(query, estimate, planned.is_small).await?;
     let lowered = admitted.lower(&planned, Some(tentative))?;
@@ -287,14 +310,31 @@ async fn stream_rows(cx: &StatementContext, query: &Arc<Query>, planned: Planned
     }
     let send_all = async move {
         while let Some(batch) = batches.try_next().await? {
+            recording = recording.and_then(|recording| recording.with(&batch));
             sender.send(batch).await;
         }
-        Result::<_>::Ok(sender)
+        Result::<_>::Ok((sender, recording))
     };
-    let sender = Arc::clone(&query.cpu).run(send_all.boxed()).await?;
+    let (sender, recording) = Arc::clone(&query.cpu).run(send_all.boxed()).await?;
+    recording.into_iter().for_each(|recording| recording.finish(query.warnings()));
     cx.learn(query, &lowered.plan, query.cpu.used() - time_before);
     drop(admitted);
     sender.finish().await;
+    Ok(())
+}
+
+async fn send_answer(
+    cx: &StatementContext,
+    query: &Query,
+    planned: &Planned,
+    answer: &Answer,
+) -> Result<()> {
+    query.set_fields(planned.query.fields())?;
+    query.note_admission("Result Cache", "Answered from it");
+    answer.warnings.iter().for_each(|warning| cx.query.functions.warn(warning));
+    cx.engine.audit_statement(query, None);
+    query.announce_planned();
+    answer.batches.iter().for_each(|batch| query.push(Piece::Held(batch.clone()), None));
     Ok(())
 }
 
@@ -340,8 +380,12 @@ async fn explain(cx: &StatementContext, query: &Query, statement: &Statement) ->
     let warnings = plan.warnings.iter().map(|warning| format!("WARNING: {warning}"));
     let estimates = estimate.lines().map(|(label, text)| format!("{label}: {text}"));
     let executors = shape.map(|shape| format!("Executors: {}", shape.executors));
-    let heading =
-        estimates.into_iter().chain(executors).chain([String::new()]).filter(|_| level > 0);
+    let heading = estimates
+        .into_iter()
+        .chain(executors)
+        .chain(planned.view_notes.iter().cloned())
+        .chain([String::new()])
+        .filter(|_| level > 0);
     let lines = warnings.chain(heading).chain(lines);
     Ok(Rows::of_text(["Explain String"], lines.map(|line| [line])))
 }

@@ -47,7 +47,8 @@ impl OperatorSummary {
         self.instances.iter().map(|instance| instance.rows).sum()
     }
 
-    pub(crate) fn amount(&self, metric: &str) -> u64 {
+    /// One of its metrics as a number, or 0.
+    pub fn amount(&self, metric: &str) -> u64 {
         self.amounts.iter().find(|(name, _)| name == metric).map_or(0, |(_, amount)| *amount)
     }
 

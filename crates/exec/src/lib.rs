@@ -35,7 +35,9 @@ mod subplan;
 mod unnest;
 mod window;
 
-pub use aggregate::{AggregateExec, AggregateSpec, PartialAggregateExec, SortedAggregateExec};
+pub use aggregate::{
+    AggregateExec, AggregateSpec, Handover, HandoverExec, PartialAggregateExec, SortedAggregateExec,
+};
 pub use append::AppendExec;
 pub use coalescer::{Coalescer, without_waste};
 pub use context::{Progress, QueryContext};

@@ -232,7 +232,7 @@ impl Expr {
 }
 
 impl Op {
-    pub(crate) fn is_volatile(&self) -> bool {
+    pub fn is_volatile(&self) -> bool {
         match self {
             Self::Call(name) => nyala_functions::is_volatile(name),
             other => *other == Self::RowId,

@@ -42,8 +42,8 @@ mod time;
 mod vector;
 
 pub use aggregate::{
-    Running, TwoSteps, aggregate_udf, distinct_in_sketches, grouped_accumulator, running_aggregate,
-    two_steps,
+    PARTIAL_SUM, Running, TwoSteps, aggregate_udf, distinct_in_sketches, grouped_accumulator,
+    running_aggregate, two_steps,
 };
 pub use analytic::{MAX_RUNNING_LAG, running_analytic, window_udf};
 pub use arithmetic::retype_as_decimal_v1;

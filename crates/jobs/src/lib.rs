@@ -5,6 +5,7 @@ mod kafka;
 mod loading;
 mod schedule;
 mod statistics;
+mod views;
 
 use std::sync::Arc;
 
@@ -12,8 +13,14 @@ pub use compaction::keep_compacting;
 pub use loading::keep_loading;
 use nyala_engine::Engine;
 pub use statistics::keep_statistics;
+pub use views::keep_refreshing;
 
 /// Runs every job that the node has, until it is dropped.
 pub async fn run_all(engine: &Arc<Engine>) {
-    tokio::join!(keep_statistics(engine), keep_compacting(engine), keep_loading(engine));
+    tokio::join!(
+        keep_statistics(engine),
+        keep_compacting(engine),
+        keep_loading(engine),
+        keep_refreshing(engine)
+    );
 }

@@ -32,6 +32,7 @@ mod runtime_filters;
 mod share_repeats;
 mod simplify;
 mod split_distinct;
+mod views;
 
 use nyala_functions::Context;
 use nyala_plan::{Operator, Plan, QueryPlan};
@@ -40,6 +41,7 @@ use simplify::Simplifier;
 pub use look_up::looked_up_keys;
 pub use prune_buckets::{grouping_columns, matching_buckets, meeting_columns};
 pub use prune_partitions::{matching_partitions, take_partition_predicates};
+pub use views::{Materialization, Outline, Rewritten};
 
 /// A valid query that no rewrite can make runnable.
 #[derive(Debug, thiserror::Error)]

@@ -19,6 +19,7 @@ pub struct ReadOptions {
     pub ignores_bloom_filters: bool,
     pub ignores_page_indexes: bool,
     pub ignores_data_cache: bool,
+    pub uses_column_cache: bool,
 }
 
 impl ReadOptions {
@@ -28,7 +29,27 @@ impl ReadOptions {
     }
 }
 
+/// Those that can make one plan give other rows from the same files.
+const OF_MEANING: [&str; 10] = [
+    "ABORT_ON_ERROR",
+    "CONVERT_LEGACY_HIVE_PARQUET_UTC_TIMESTAMPS",
+    "DECIMAL_V2",
+    "ORC_SCHEMA_RESOLUTION",
+    "PARQUET_ARRAY_RESOLUTION",
+    "PARQUET_FALLBACK_SCHEMA_RESOLUTION",
+    "STRICT_MODE",
+    "TIMEZONE",
+    "USE_LOCAL_TZ_FOR_UNIX_TIMESTAMP_CONVERSIONS",
+    "UTF8_MODE",
+];
+
 impl QueryOptions {
+    /// The options that results depend on and that are not at their defaults, as a list of settings.
+    pub fn meaning(&self) -> String {
+        let changes = self.changes().into_iter().filter(|(name, _)| OF_MEANING.contains(name));
+        Vec::from_iter(changes.map(|(name, value)| format!("{name}={value}"))).join(",")
+    }
+
     pub fn read_options(&self) -> ReadOptions {
         ReadOptions {
             abort_on_error: self.abort_on_error,
@@ -40,6 +61,7 @@ impl QueryOptions {
             ignores_bloom_filters: !self.parquet_bloom_filtering,
             ignores_page_indexes: !self.parquet_read_page_index,
             ignores_data_cache: self.disable_data_cache,
+            uses_column_cache: self.column_cache,
         }
     }
 }

@@ -53,10 +53,14 @@ options! {
     ALLOW_UNSAFE_CASTS(Advanced) allow_unsafe_casts: bool = false, values::boolean;
     /// Estimate `count(DISTINCT x)` with `ndv(x)`, which takes little memory.
     APPX_COUNT_DISTINCT(Advanced) appx_count_distinct: bool = false, values::boolean;
+    /// Compile a loop in the background, while the query runs without it. With false the query waits for it.
+    ASYNC_CODEGEN(Advanced) async_codegen: bool = true, values::boolean;
     /// Rows in a batch passed between operators, up to 65536. 0 leaves the choice to nyala.
     BATCH_SIZE(Advanced) batch_size: usize = 0, values::integer::<_, 65536>;
     /// In a cluster, the largest build side, by estimate, that a join without a hint broadcasts. 0 is no limit.
     BROADCAST_BYTES_LIMIT(Advanced) broadcast_bytes_limit: Option<u64> = Some(32 << 30), values::limit_bytes;
+    /// With false, scans neither use nor fill the column cache.
+    COLUMN_CACHE(Regular) column_cache: bool = true, values::boolean;
     /// Compression of written Parquet files: NONE, SNAPPY, GZIP, LZ4, ZSTD or ZSTD:level.
     COMPRESSION_CODEC(Regular) compression_codec: CompressionCodec = CompressionCodec::Snappy, values::codec;
     /// The least that COMPUTE STATS with TABLESAMPLE reads of a table, such as `1g`.
@@ -71,6 +75,10 @@ options! {
     DEFAULT_NDV_SCALE(Advanced) default_ndv_scale: u8 = 2, values::ndv_scale;
     /// With false TRUNCATE is refused, as Impala refuses it for any table that is not transactional.
     DELETE_STATS_IN_TRUNCATE(Advanced) delete_stats_in_truncate: bool = true, values::boolean;
+    /// Use no compiled loops.
+    DISABLE_CODEGEN(Regular) disable_codegen: bool = false, values::boolean;
+    /// A scan of fewer rows than this on each node uses no compiled loop.
+    DISABLE_CODEGEN_ROWS_THRESHOLD(Advanced) disable_codegen_rows_threshold: u32 = 50_000, values::count;
     /// Scans neither use nor fill the cache of what was read from HDFS and S3.
     DISABLE_DATA_CACHE(Advanced) disable_data_cache: bool = false, values::boolean;
     /// Forbids spilling where a table has no statistics and no join has a hint, and in a write to a partitioned table.
@@ -89,6 +97,8 @@ options! {
     EXPLAIN_LEVEL(Regular) explain_level: u8 = 1, values::explain_level;
     /// Seconds without a call after which the server closes the session. 0 is never.
     IDLE_SESSION_TIMEOUT(Regular) idle_session_timeout: u32 = 0, values::integer::<_, { u32::MAX }>;
+    /// Answer from a materialized view that covers the query, if it is up to date.
+    MATERIALIZED_VIEW_REWRITE(Regular) materialized_view_rewrite: bool = true, values::boolean;
     /// In a cluster, the most of a result that is kept from its client until the query ends, so that it can be retried. 0 is no limit.
     MAX_RESULT_SPOOLING_MEM(Advanced) max_result_spooling_mem: Option<u64> = Some(100 << 20), values::limit_bytes;
     /// The most of a result, by its size in memory, that waits on disk for its client. 0 is no limit.
@@ -119,6 +129,8 @@ options! {
     QUERY_TIMEOUT_S(Regular) query_timeout_s: u32 = 0, values::integer::<_, { u32::MAX }>;
     /// The resource pool to run in. Empty leaves the choice to the placement rules.
     REQUEST_POOL(Regular) request_pool: String = String::new(), |text: &str| Ok::<_, String>(text.to_owned());
+    /// Give a repeated query the rows that it gave before, while its tables are unchanged.
+    RESULT_CACHE(Regular) result_cache: bool = false, values::boolean;
     /// A query that loses an executor before it has given a row runs again without it.
     RETRY_FAILED_QUERIES(Regular) retry_failed_queries: bool = true, values::boolean;
     /// Whether joins pass filters on their keys down to scans: OFF, LOCAL (none goes to another executor) or GLOBAL.

@@ -7,7 +7,9 @@ use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::aggregate::AggregateExprBuilder;
 use datafusion_physical_plan::aggregates::{self, AggregateMode, PhysicalGroupBy};
 use itertools::Itertools;
-use nyala_exec::{AggregateExec, AggregateSpec, PartialAggregateExec, SortedAggregateExec};
+use nyala_exec::{
+    AggregateExec, AggregateSpec, HandoverExec, PartialAggregateExec, SortedAggregateExec,
+};
 use nyala_expr::{Column, Expr, schema_of};
 use nyala_functions::{Signature, aggregate_udf, follows_time, running_aggregate};
 use nyala_plan::{AggregateCall, ColumnSet, Plan, SortKey};
@@ -56,9 +58,11 @@ impl Lowering<'_> {
         if let Some(input) = self.input_in_groups(plan, keys, calls)? {
             return Ok(self.aggregate_in_order(plan, input, keys, calls));
         }
+        self.reduction = self.reduction_of(plan, keys, calls);
+        let scan_reduces = self.reduction.is_some();
         let mut input = self.input(plan, &ColumnSet::new())?;
         if keys.is_empty() {
-            return self.aggregate_all(input, calls);
+            return self.aggregate_all(input, calls, scan_reduces);
         }
         let (all_rows, groups) = (plan.inputs[0].estimated_rows, plan.estimated_rows);
         let must_move = !input.node.site.keeps_together(keys);
@@ -68,6 +72,9 @@ impl Lowering<'_> {
             && keys.iter().all(|key| can_hash(&key.ty));
         if must_move {
             input = self.narrow(input, &plan.operator.read_columns())?;
+        }
+        if scan_reduces && (reduces_first || !must_move) {
+            input.exec = Arc::new(HandoverExec::new(input.exec, false));
         }
         let mut spec = AggregateSpec {
             expected_rows: (all_rows * share) as usize,
@@ -165,7 +172,12 @@ impl Lowering<'_> {
     }
 
     /// Without keys, each stream reduces its rows to one, and those are merged.
-    fn aggregate_all(&mut self, input: Step, calls: &[AggregateCall]) -> Result<Step> {
+    fn aggregate_all(
+        &mut self,
+        input: Step,
+        calls: &[AggregateCall],
+        scan_reduces: bool,
+    ) -> Result<Step> {
         let columns: Vec<_> = calls.iter().map(AggregateCall::column).collect();
         let input_schema = input.exec.schema();
         let mut functions = Vec::with_capacity(calls.len());
@@ -192,10 +204,13 @@ impl Lowering<'_> {
             step.node.lines.extend(lowering.line("output", calls.iter().map(as_written)));
             Result::<Step>::Ok(step)
         };
-        if input.streams() == 1 && !input.node.site.is_spread() {
+        if input.streams() == 1 && !input.node.site.is_spread() && !scan_reduces {
             return phase(self, AggregateMode::Single, input, "FINALIZE");
         }
-        let partial = phase(self, AggregateMode::Partial, input, "PARTIAL")?;
+        let mut partial = phase(self, AggregateMode::Partial, input, "PARTIAL")?;
+        if scan_reduces {
+            partial.exec = Arc::new(HandoverExec::new(partial.exec, true));
+        }
         let gathered = self.gather(partial);
         phase(self, AggregateMode::Final, gathered, "FINALIZE")
     }

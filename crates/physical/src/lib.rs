@@ -15,6 +15,7 @@ mod nested;
 mod network;
 mod node;
 mod order;
+mod reduction;
 mod rows;
 mod signature;
 mod source;
@@ -35,12 +36,13 @@ use nyala_expr::{Column, ColumnId, Expr};
 use nyala_functions::{Comparison, Context};
 use nyala_options::ReadOptions;
 use nyala_plan::{ColumnSet, Columns, Operator, Plan, QueryPlan, Scan, SortKey};
-use nyala_storage::{Snapshot, Storage};
+use nyala_storage::{Reduction, Snapshot, Storage};
 use nyala_types::Value;
 
 pub use demand::{Demand, Flow};
 pub use network::{Division, FrequentValues, Network};
 pub use node::{PhysicalPlan, PlanNode, ScanFacts};
+pub use reduction::Codegen;
 use signature::Signatures;
 pub use signature::{signature_of, signature_of_query};
 
@@ -59,6 +61,8 @@ pub struct Environment<'a> {
     /// The most that the query may hold on one executor.
     pub memory_bytes: usize,
     pub read_options: ReadOptions,
+    /// `None` if no loop is to be compiled.
+    pub codegen: Option<Codegen>,
     /// From before the query's joins were put in order.
     pub query_signature: u64,
 }
@@ -174,6 +178,8 @@ struct Lowering<'a> {
     network_exchanges: usize,
     /// For the scans and unions that are to merge, by their first keys.
     orders: HashMap<ColumnId, merging::Order>,
+    /// For the next scan.
+    reduction: Option<Reduction>,
 }
 
 impl<'a> Lowering<'a> {
@@ -193,6 +199,7 @@ impl<'a> Lowering<'a> {
             stays_on_first: false,
             network_exchanges: 0,
             orders: HashMap::new(),
+            reduction: None,
         };
         lowering.lower_shared(query)?;
         Ok(lowering)

@@ -60,6 +60,7 @@ impl Lowering<'_> {
                 .map(|(id, key)| (RuntimeFilterId(*id), key.clone()))
                 .collect(),
             limit,
+            reduction: self.reduction.take(),
             options: self.environment.read_options.for_table(scan.table.matches_columns_by_name()),
         };
         output.extend(computed.iter().map(|(id, expr)| Column { id: *id, ty: expr.ty.clone() }));

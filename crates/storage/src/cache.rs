@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub(crate) struct Cache<K, V> {
+pub struct Cache<K, V> {
     capacity_bytes: usize,
     contents: Mutex<Contents<K, V>>,
 }
@@ -36,6 +36,15 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
         let contents =
             Contents { entries: HashMap::new(), by_last_use: BTreeMap::new(), uses: 0, bytes: 0 };
         Self { capacity_bytes, contents: Mutex::new(contents) }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.contents.lock().bytes
+    }
+
+    pub fn clear(&self) {
+        let contents = &mut *self.contents.lock();
+        (contents.entries, contents.by_last_use, contents.bytes) = Default::default();
     }
 
     pub fn get(&self, key: &K) -> Option<Arc<V>> {

@@ -6,8 +6,10 @@
 mod archive;
 mod buckets;
 mod cache;
+mod column_cache;
 mod data_cache;
 mod deletes;
+mod digest;
 mod error;
 mod files;
 mod folders;
@@ -28,10 +30,14 @@ mod write;
 use std::sync::{Arc, OnceLock};
 
 use nyala_catalog::Catalog;
+use nyala_jit::Compiler;
 use nyala_state::{Lock, StateStore};
 use parking_lot::Mutex;
 
 pub use archive::{ARCHIVE_LOCATION, ArchiveOutcome, ArchivePolicy};
+pub use cache::Cache;
+pub use column_cache::{CacheUsage, ColumnCache};
+pub use digest::digest_of;
 pub use error::{Error, Result};
 pub use folders::DiscoveredPartitions;
 pub use formats::FormatError;
@@ -39,7 +45,7 @@ pub use formats::parquet::MAX_INDEXED_ROWS;
 pub use formats::text::{Events, decode_events};
 pub use location::{is_within, normalize_hadoop_location, normalize_location};
 pub use portion::{Part, Portion};
-pub use scan::{KeyLookup, ScanExec, ScanOrder, ScanSpec, prune_ranges};
+pub use scan::{KeyLookup, Reduction, ScanExec, ScanOrder, ScanSpec, prune_ranges};
 pub use snapshot::{DataFile, Snapshot};
 pub use write::{
     Compacted, Disposal, LoadOutcome, Mark, OpenWrite, PreparedWrite, StagedFiles, WriteMode,
@@ -55,6 +61,8 @@ use crate::write::{Disk, Faults, Journal, random_id};
 
 #[derive(Debug)]
 pub struct Storage {
+    pub column_cache: Arc<ColumnCache>,
+    compiler: Compiler,
     catalog: Arc<Catalog>,
     files: Files,
     disk: Disk,
@@ -91,6 +99,8 @@ impl Storage {
 
     fn unenrolled(state: StateStore, catalog: Arc<Catalog>, faults: Faults) -> Self {
         Self {
+            column_cache: Arc::default(),
+            compiler: Compiler::default(),
             catalog,
             files: Files::new(Stores::new(faults.clone())),
             journal: Journal::new(state, faults.clone()),

@@ -73,6 +73,7 @@ pub enum ColumnChange {
 pub struct NewPartition {
     pub spec: PartitionSpec,
     pub location: Option<Text>,
+    pub caching: Option<Caching>,
 }
 
 /// What a table and each of its partitions have for themselves.
@@ -80,15 +81,21 @@ pub struct NewPartition {
 pub enum Setting {
     Location(Text),
     FileFormat(FormatName),
-    Serde {
-        class: Text,
-        properties: Vec<(Text, Text)>,
-    },
+    Serde { class: Text, properties: Vec<(Text, Text)> },
     RowFormat(RowFormat),
     SerdeProperties(PropertyChange),
     Properties(PropertyChange),
-    /// CACHED IN or UNCACHED.
-    Caching,
+    Caching(Caching),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Caching {
+    /// CACHED IN, with the columns of WITH INDEX.
+    In {
+        pool: String,
+        indexed: Vec<Ident>,
+    },
+    Uncached,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -18,6 +18,7 @@ pub enum Statement {
     /// OPTIMIZE TABLE.
     Optimize(Vec<Ident>),
     LoadJob(LoadJobStatement),
+    MaterializedView(ViewStatement),
     /// Holds a query, a statement that changes rows, or a CREATE TABLE with a query.
     Explain(Box<Statement>),
     Use(Ident),
@@ -103,6 +104,10 @@ impl Statement {
             Self::LoadJob(LoadJobStatement::Drop { .. }) => "DROP LOAD JOB",
             Self::LoadJob(LoadJobStatement::Pause(_)) => "PAUSE LOAD JOB",
             Self::LoadJob(LoadJobStatement::Resume(_)) => "RESUME LOAD JOB",
+            Self::MaterializedView(ViewStatement::Create(_)) => "CREATE MATERIALIZED VIEW",
+            Self::MaterializedView(ViewStatement::Refresh(_)) => "REFRESH MATERIALIZED VIEW",
+            Self::MaterializedView(ViewStatement::Drop { .. }) => "DROP MATERIALIZED VIEW",
+            Self::MaterializedView(ViewStatement::Show { .. }) => "SHOW",
             Self::Explain(_) => "EXPLAIN",
             Self::Use(_) => "USE",
             Self::Set(_) => "SET",
@@ -222,6 +227,7 @@ pub struct CreateTable {
     pub serde: Option<Text>,
     pub stored_as: Option<FormatName>,
     pub location: Option<Text>,
+    pub caching: Option<Caching>,
     pub serde_properties: Vec<(Text, Text)>,
     pub properties: Vec<(Text, Text)>,
 }
@@ -351,6 +357,15 @@ pub struct CreateView {
     pub comment: Option<String>,
     pub properties: Vec<(Text, Text)>,
     pub definition: ViewDefinition,
+}
+
+/// About materialized views.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ViewStatement {
+    Create(Box<CreateView>),
+    Refresh(Vec<Ident>),
+    Drop { view: Vec<Ident>, if_exists: bool },
+    Show { database: Option<Ident> },
 }
 
 #[derive(Clone, Debug, PartialEq)]

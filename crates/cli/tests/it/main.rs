@@ -3,6 +3,7 @@
 mod access;
 mod admission;
 mod automatic_statistics;
+mod caches;
 mod cluster;
 mod command_line;
 mod crash;
@@ -23,4 +24,5 @@ mod random_frames;
 mod random_queries;
 mod spilling;
 mod sql_files;
+mod views;
 mod warehouse;

@@ -98,6 +98,13 @@ impl Warehouse {
         }
     }
 
+    #[track_caller]
+    pub fn sorted_rows(&self, sql: &str) -> Vec<String> {
+        let mut rows = self.rows(sql);
+        rows.sort();
+        rows
+    }
+
     /// Runs a statement that must fail, and gives the message.
     #[track_caller]
     pub fn error(&self, sql: &str) -> String {

@@ -9,14 +9,14 @@ use nyala_storage::{ARCHIVE_LOCATION, normalize_location};
 use nyala_syntax::ast::Ident;
 use nyala_syntax::statement::{
     ColumnSource, CommentSubject, CreateTable, DatabaseChange, LoadJobStatement, PropertyChange,
-    Setting, Show, Statement, TableChange, Text, ViewChange,
+    Setting, Show, Statement, TableChange, Text, ViewChange, ViewStatement,
 };
 
 use super::{LENT_TABLES, Need, object_of};
 use crate::definition::{check_name, find_table, table_name, url_of};
 use crate::monitor::system_tables;
 use crate::statement::StatementContext;
-use crate::{Error, Result};
+use crate::{Error, Result, views};
 
 /// The properties that make nyala read or write somewhere. Spark keeps a table's folder in `path`.
 const LOCATION_PROPERTIES: [&str; 3] = ["avro.schema.url", ARCHIVE_LOCATION, "path"];
@@ -43,6 +43,16 @@ pub(crate) async fn authorize(cx: &StatementContext, statement: &Statement) -> R
         Statement::LoadJob(LoadJobStatement::Show) => Ok(()),
         // A job makes the server connect to other hosts, and read files of its own.
         Statement::LoadJob(_) => cx.access.require(All, Object::SERVER).await,
+        Statement::MaterializedView(statement) => match statement {
+            ViewStatement::Create(create) => check.creation(&create.name).await.map(drop),
+            ViewStatement::Refresh(view) => check.table(Refresh, view).await,
+            ViewStatement::Drop { view, if_exists } => {
+                check.table_if_exists(Drop.into(), view, *if_exists).await
+            }
+            ViewStatement::Show { database } => {
+                check.show(&Show::Views { database: database.clone(), pattern: None }).await
+            }
+        },
         Statement::MultiInsert(inserts) => {
             for insert in inserts {
                 check.table(Insert, &insert.table).await?;
@@ -55,8 +65,9 @@ pub(crate) async fn authorize(cx: &StatementContext, statement: &Statement) -> R
             check.table(Select, &request.table).await
         }
         Statement::CreateDatabase(create) => {
-            // Its tables would hide the system tables.
-            let is_system = create.name.name == system_tables::DATABASE;
+            // Its tables would hide the system tables, or answer the queries of others.
+            let is_system =
+                [system_tables::DATABASE, views::DATABASE].contains(&&*create.name.name);
             cx.access.require(if is_system { All } else { Create }, Object::SERVER).await?;
             check
                 .locations(
@@ -155,6 +166,9 @@ impl Check<'_> {
     async fn creation(&self, path: &[Ident]) -> Result<TableName> {
         let name = table_name(self.0, path)?;
         self.0.access.trail.lock().tables.insert(name.clone());
+        if name.database == views::DATABASE {
+            self.0.access.require(All, Object::SERVER).await?;
+        }
         self.0.access.require(Create, Object::named(&[&name.database])).await?;
         check_name(&path[path.len() - 1], "table/view").map(|()| name)
     }

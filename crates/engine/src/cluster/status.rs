@@ -59,7 +59,7 @@ impl Totals {
 }
 
 impl Metric {
-    fn single(name: &'static str, help: &'static str, value: u64) -> Self {
+    pub(crate) fn single(name: &'static str, help: &'static str, value: u64) -> Self {
         Self { name, help, samples: vec![(Vec::new(), value as f64)] }
     }
 }
@@ -136,6 +136,7 @@ impl Engine {
             ),
             Metric::single("nyala_data_cache_missed_bytes_total", "And fetched", missed_bytes),
         ];
+        metrics.extend(self.cache_metrics());
         if self.is_coordinator() {
             metrics.extend(pool_metrics(&self.resource_pools()));
             metrics.extend(LoadRow::metrics(&self.known_loads.lock()));

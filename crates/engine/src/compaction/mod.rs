@@ -174,7 +174,7 @@ async fn survey(
 async fn rewrite(access: Access, query: &Arc<Query>, files: Arc<Snapshot>) -> Result<()> {
     let mut cx = StatementContext::new(access, query)?;
     // Each further stream would leave a small file of its own.
-    (cx.options.mt_dop, cx.given_files) = (1, Some(Arc::clone(&files)));
+    (cx.options.mt_dop, cx.given_files) = (1, vec![Arc::clone(&files)]);
     let planned = block_in_place(|| planning::plan_compaction(&cx, &files))?;
     write::write(&cx, query, vec![planned], None).await.map(drop)
 }

@@ -21,9 +21,8 @@ use super::{
 use crate::compute_stats::by_hand;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
-use crate::{Error, Result};
+use crate::{Error, Result, views};
 
-const NO_CACHE: &str = "Nothing was changed: there is no HDFS cache.";
 const NEW_LOCATION: &str = "New location has been set.";
 
 /// Scans take this from the table alone.
@@ -80,6 +79,10 @@ pub(super) async fn view(
     let view = lookup::existing_view(cx, path, "ALTER VIEW").await?;
     match change {
         ViewChange::Define(definition) => view::redefine(cx, &view, *definition, path[0].at).await,
+        ViewChange::Rename(_) if views::is_materialized(&view) => Err(error_at(
+            path[0].at,
+            "A materialized view cannot be renamed. Drop it, and create it again",
+        )),
         ViewChange::Rename(new) => rename(cx, &view, &new).await,
         ViewChange::SetOwner(owner) => set_owner(cx, &view, owner).await,
         ViewChange::Properties(change) => {
@@ -219,6 +222,7 @@ async fn rename(cx: &StatementContext, table: &Table, new: &[Ident]) -> Result<R
     let database = lookup::existing_database(cx, &database).await?.name;
     let new = TableName { database, table: name.name };
     cx.engine.storage.rename_table(&table.name, &new).await?;
+    cx.engine.storage.column_cache.forget_table(&table.name);
     by_hand::rename(cx, &table.name, &new).await;
     Ok(Rows::summary("Renaming was successful."))
 }
@@ -233,7 +237,6 @@ async fn set_owner(cx: &StatementContext, table: &Table, owner: statement::Owner
 
 async fn set(cx: &StatementContext, table: &Table, setting: Setting, at: Position) -> Result<Rows> {
     match &setting {
-        Setting::Caching => Ok(Rows::summary(NO_CACHE)),
         Setting::Properties(change) => set_properties(cx, table, change, at).await,
         Setting::Location(location) => {
             let url = layout::location_for(cx, table, location).await?;
@@ -302,7 +305,7 @@ fn set_format(layout: &mut Layout, setting: &Setting, table: &TableName) -> Resu
             let change = PropertyChange::Set(layout::as_serde_properties(*format));
             layout::change_serde(layout, &change, table)
         }
-        Setting::Location(_) | Setting::Properties(_) | Setting::Caching => Ok(()),
+        Setting::Location(_) | Setting::Properties(_) | Setting::Caching(_) => Ok(()),
     }
 }
 
@@ -319,7 +322,6 @@ async fn set_of_partitions(
     cx.engine.catalog.table_to_change(&table.name, &|it| picked.contains(&it.values)).await?;
     let mut url = None;
     match setting {
-        Setting::Caching => return Ok(Rows::summary(NO_CACHE)),
         Setting::Location(_) if picked.len() > 1 => {
             let message = format!(
                 "Partition expr in set location statements can only match at most one partition, \

@@ -1,8 +1,8 @@
 //! CREATE DATABASE and CREATE TABLE.
 
 use nyala_catalog::{
-    Buckets, Column, Database, FileFormat, KEY_PROPERTY, Layout, Owner, PURGE_PROPERTY, Table,
-    TableKind, TableName,
+    Buckets, CACHE_PROPERTY, Column, Database, FileFormat, KEY_PROPERTY, Layout, Owner,
+    PURGE_PROPERTY, Table, TableKind, TableName,
 };
 use nyala_options::DefaultFileFormat;
 use nyala_syntax::ast::{Ident, Position};
@@ -14,11 +14,11 @@ use tokio::task::block_in_place;
 
 use super::lookup::{self, BUILTINS_DATABASE, error_at};
 use super::{
-    avro_schema, columns, constraints, layout, primary_key, properties, ranges, sort_order,
+    avro_schema, caching, columns, constraints, layout, primary_key, properties, ranges, sort_order,
 };
 use crate::rows::Rows;
 use crate::statement::StatementContext;
-use crate::{Result, planning};
+use crate::{Result, planning, views};
 
 /// The limit of a Hive Metastore.
 const MAX_NAME_LENGTH: usize = 128;
@@ -63,7 +63,7 @@ pub(super) async fn table(cx: &StatementContext, create: &CreateTable) -> Result
 }
 
 /// False if another statement has just taken the name, and that is allowed.
-pub(super) fn was_created(outcome: nyala_catalog::Result<()>, if_not_exists: bool) -> Result<bool> {
+pub(crate) fn was_created(outcome: nyala_catalog::Result<()>, if_not_exists: bool) -> Result<bool> {
     match outcome {
         Err(nyala_catalog::Error::TableExists(_)) if if_not_exists => Ok(false),
         outcome => Ok(outcome.map(|()| true)?),
@@ -121,6 +121,7 @@ pub(crate) async fn table_for_create_as(
     constraints::declare(cx, &mut table, create).await?;
     primary_key::declare(cx, &mut table, create)?;
     properties::set(&mut table, &create.properties)?;
+    create.caching.iter().try_for_each(|caching| caching::pin_table(&mut table, caching))?;
     if let Some(location) = &create.location {
         table.layout.location = layout::location_for(cx, &table, location).await?;
     }
@@ -199,6 +200,9 @@ fn imitate(table: &mut Table, model: &Table) {
     table.properties.clone_from(&model.properties);
     // Only the statement itself says whether the new table's files outlive it.
     table.properties.remove(PURGE_PROPERTY);
+    table
+        .properties
+        .retain(|key, _| !key.starts_with(CACHE_PROPERTY) && key != views::STORE_PROPERTY);
     if let Some(mut keyed) = model.keyed() {
         // The new table has no files of the past.
         keyed.dropped.clear();

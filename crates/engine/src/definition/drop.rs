@@ -5,10 +5,10 @@ use nyala_storage::Disposal;
 use nyala_syntax::ast::Ident;
 
 use super::lookup::{self, error_at};
-use crate::Result;
 use crate::compute_stats::by_hand;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
+use crate::{Result, views};
 
 pub(super) async fn database(
     cx: &StatementContext,
@@ -31,15 +31,23 @@ pub(super) async fn database(
     }
     if cascade {
         for table in catalog.table_names(&database.name).await? {
-            let name = TableName { database: database.name.clone(), table };
-            storage.drop_table(&name).await?;
-            by_hand::forget(cx, &name).await;
+            remove(cx, &TableName { database: database.name.clone(), table }, Disposal::Trash)
+                .await?;
         }
     }
     catalog.drop_database(&database.name).await?;
     // The folder may still hold the files of external tables.
     storage.remove_folder_if_empty(&database.location).await?;
     Ok(Rows::summary("Database has been dropped."))
+}
+
+/// With all that is kept of it elsewhere.
+async fn remove(cx: &StatementContext, name: &TableName, disposal: Disposal) -> Result<()> {
+    cx.engine.storage.drop_table_to(name, disposal).await?;
+    cx.engine.storage.column_cache.forget_table(name);
+    by_hand::forget(cx, name).await;
+    views::drop_stores_of(&cx.engine, name).await;
+    Ok(())
 }
 
 pub(super) fn disposal(purge: bool) -> Disposal {
@@ -55,7 +63,7 @@ pub(super) async fn table(
     table_or_view(cx, path, if_exists, Some(disposal(purge))).await
 }
 
-pub(super) async fn view(cx: &StatementContext, path: &[Ident], if_exists: bool) -> Result<Rows> {
+pub(crate) async fn view(cx: &StatementContext, path: &[Ident], if_exists: bool) -> Result<Rows> {
     table_or_view(cx, path, if_exists, None).await
 }
 
@@ -79,8 +87,7 @@ async fn table_or_view(
     if table.is_system() {
         Err(error_at(path[0].at, format!("Cannot drop the system table {}", table.name)))
     } else if lookup::is_view(&table) == is_view {
-        cx.engine.storage.drop_table_to(&table.name, disposal.unwrap_or(Disposal::Purge)).await?;
-        by_hand::forget(cx, &table.name).await;
+        remove(cx, &table.name, disposal.unwrap_or(Disposal::Purge)).await?;
         Ok(Rows::summary(format!("{kind} has been dropped.")))
     } else if if_exists {
         Ok(Rows::summary(format!("Drop {} is not allowed on a {other}.", kind.to_lowercase())))

@@ -102,7 +102,7 @@ pub(crate) async fn stored_table(
     Ok(table)
 }
 
-pub(super) async fn existing_view(
+pub(crate) async fn existing_view(
     cx: &StatementContext,
     path: &[Ident],
     statement: &str,

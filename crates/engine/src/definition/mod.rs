@@ -4,6 +4,7 @@
 
 mod alter;
 mod avro_schema;
+mod caching;
 mod column_statistics;
 mod columns;
 mod constraints;
@@ -29,15 +30,18 @@ use nyala_syntax::Statement;
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 use crate::{Error, Result};
+pub(crate) use caching::set_caching;
 pub(crate) use column_statistics::{has_varying_width, measurable_column};
-pub(crate) use create::{check_name, table_for_create_as};
+pub(crate) use create::{check_name, table_for_create_as, was_created};
+pub(crate) use drop::view as drop_view;
 pub(crate) use layout::url_of;
 pub(crate) use lookup::{
     BUILTINS_DATABASE, all_files, column_index, error_at, existing_database, existing_table,
-    find_table, quoted_name, stored_table, table_name,
+    existing_view, find_table, quoted_name, stored_table, table_name,
 };
 pub(crate) use partitions::{key_literal, picked_partitions};
 pub(crate) use primary_key::compaction_delay;
+pub(crate) use view::described as described_view;
 
 pub(crate) async fn run(cx: &StatementContext, statement: Statement) -> Result<Option<Rows>> {
     let rows = match statement {
@@ -89,6 +93,7 @@ pub(crate) async fn run(cx: &StatementContext, statement: Statement) -> Result<O
         | Statement::Update(_)
         | Statement::Optimize(_)
         | Statement::LoadJob(_)
+        | Statement::MaterializedView(_)
         | Statement::Explain(_)
         | Statement::Use(_)
         | Statement::Set(_)

@@ -11,7 +11,7 @@ use nyala_types::{Type, Value, text};
 use tokio::task::block_in_place;
 
 use super::lookup::{error_at, require_partitioned, unknown};
-use super::{alter, layout, partition_filter, ranges};
+use super::{alter, caching, layout, partition_filter, ranges};
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 use crate::{Error, Result, planning};
@@ -25,7 +25,7 @@ pub(super) async fn add(
 ) -> Result<Rows> {
     let mut partitions = Vec::new();
     let mut seen = HashSet::new();
-    for NewPartition { spec, location } in requested {
+    for NewPartition { spec, location, caching } in requested {
         let mut partition = table.new_partition(values_of(cx, table, spec)?);
         let refuse = |problem| {
             let message = format!("{problem}: ({})", describe(table, &partition.values));
@@ -50,6 +50,9 @@ pub(super) async fn add(
         if let Some(name) = format {
             layout::set_format(&mut partition.layout, name)?;
         }
+        caching
+            .iter()
+            .try_for_each(|it| caching::pin_partition(&mut partition, table.pinned_in(None), it))?;
         partitions.push(partition);
     }
     for partition in &partitions {

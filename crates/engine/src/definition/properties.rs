@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 use nyala_catalog::{
-    KEY_PROPERTY, Partition, Properties, RANGE_PROPERTY, Table, TableKind, TableName,
+    CACHE_PROPERTY, KEY_PROPERTY, Partition, Properties, RANGE_PROPERTY, Table, TableKind,
+    TableName, Tier,
 };
 use nyala_storage::ArchivePolicy;
 use nyala_syntax::ast::Ident;
@@ -114,6 +115,7 @@ pub(super) fn set(table: &mut Table, pairs: &[(Text, Text)]) -> Result<()> {
             COMPACTION_DELAY if value != "-1" && value.parse::<u32>().is_err() => {
                 return Err(invalid("a number of seconds, or -1 for never"));
             }
+            CACHE_PROPERTY if Tier::named(value).is_none() => return Err(invalid("memory or ssd")),
             RANGE_PROPERTY => return Err(invalid("it is set by PARTITION BY RANGE")),
             // Read as plain files, such a table's folders give rows that were deleted or replaced.
             TRANSACTIONAL if value.eq_ignore_ascii_case("true") => {

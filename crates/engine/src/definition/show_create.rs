@@ -14,15 +14,17 @@ use super::partitions::key_literal;
 use super::properties::ROW_COUNT;
 use super::{column_statistics, layout, primary_key, ranges, sort_order};
 use crate::statement::StatementContext;
-use crate::{Error, Result, planning};
+use crate::{Error, Result, planning, views};
 
 /// With statistics, the partitions are made again too.
 pub(super) fn sql(cx: &StatementContext, table: &Table, with_statistics: bool) -> Result<String> {
     if is_view(table) {
         let sql = block_in_place(|| planning::qualified_text(cx, table))?;
         let names = table.columns.iter().map(|column| with_comment(column, ""));
-        let head = format!("CREATE VIEW {} {}", quoted_name(&table.name), list(names));
-        let properties = properties("TBLPROPERTIES", &table.properties);
+        let mut stored = table.properties.clone();
+        let kind = stored.remove(views::STORE_PROPERTY).map_or("VIEW", |_| "MATERIALIZED VIEW");
+        let head = format!("CREATE {kind} {} {}", quoted_name(&table.name), list(names));
+        let properties = properties("TBLPROPERTIES", &stored);
         let clauses = [Some(head), comment(table), properties, Some(format!("AS\n{sql}"))];
         return Ok(clauses.into_iter().flatten().join("\n"));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use nyala_catalog::{ComputedStatistics, Layout, Table};
+use nyala_catalog::{ComputedStatistics, Layout, Table, Tier};
 use nyala_storage::Snapshot;
 use nyala_syntax::ast::Ident;
 use nyala_syntax::statement::PartitionFilter;
@@ -64,6 +64,8 @@ pub(super) fn count(known: Option<u64>) -> Value {
 struct Usage {
     files: u64,
     bytes: u64,
+    /// In this node's column cache.
+    cached_bytes: u64,
 }
 
 /// A row for each partition and one for their total, or one row if there are no partition keys.
@@ -77,11 +79,14 @@ pub(super) async fn of_table(
     let is_picked = |index: usize| picked.is_none_or(|picked| picked.contains(&index));
     let mut total = Usage::default();
     let mut usages = vec![total; table.partitions.len()];
-    for file in snapshot.files.iter().filter(|file| file.partition.is_none_or(is_picked)) {
+    let files = snapshot.files.iter().zip(cx.engine.storage.column_cache.bytes_of_files(snapshot));
+    for (file, cached_bytes) in files.filter(|(file, _)| file.partition.is_none_or(is_picked)) {
         for usage in file.partition.map(|index| &mut usages[index]).into_iter().chain([&mut total])
         {
             usage.files += 1;
             usage.bytes += file.bytes;
+            usage.cached_bytes +=
+                if table.pinned_in(file.partition).is_some() { cached_bytes } else { 0 };
         }
     }
     let keys = table.partition_keys();
@@ -93,7 +98,11 @@ pub(super) async fn of_table(
             text::write_value(&mut label, value, &key.ty);
             Value::string(label)
         });
-        let details = details(Some(&partition.layout), partition.has_incremental_statistics);
+        let details = details(
+            Some(&partition.layout),
+            (table.pinned_in(Some(index)), usages[index]),
+            partition.has_incremental_statistics,
+        );
         rows.push(
             labels.chain(sizes(table, partition.row_count, usages[index])).chain(details).collect(),
         );
@@ -105,7 +114,8 @@ pub(super) async fn of_table(
         None => table.statistics.row_count,
     };
     let labels = (0..keys.len()).map(|index| Value::string(if index == 0 { "Total" } else { "" }));
-    let details = details(keys.is_empty().then_some(&table.layout), false);
+    let details =
+        details(keys.is_empty().then_some(&table.layout), (table.pinned_in(None), total), false);
     rows.push(labels.chain(sizes(table, row_count, total)).chain(details).collect());
 
     let extrapolated = table.is_enabled(EXTRAPOLATION).then_some("Extrap #Rows");
@@ -138,10 +148,17 @@ fn extrapolate(counted: &ComputedStatistics, bytes: u64) -> Option<u64> {
 }
 
 /// The total has no layout.
-fn details(layout: Option<&Layout>, is_incremental: bool) -> [Value; 6] {
-    let cells = layout.map_or(["0B", "", "", "", "", ""], |Layout { location, format, .. }| {
-        let incremental = if is_incremental { "true" } else { "false" };
-        ["NOT CACHED", "NOT CACHED", format.name(), incremental, location, NO_ERASURE_CODING]
-    });
+fn details(
+    layout: Option<&Layout>,
+    (pin, usage): (Option<Tier>, Usage),
+    is_incremental: bool,
+) -> [Value; 6] {
+    let bytes = &*format_size(usage.cached_bytes);
+    let cells =
+        layout.map_or([bytes, "", "", "", "", ""], |Layout { location, format, .. }| {
+            let incremental = if is_incremental { "true" } else { "false" };
+            let [bytes, tier] = pin.map_or(["NOT CACHED"; 2], |tier| [bytes, tier.name()]);
+            [bytes, tier, format.name(), incremental, location, NO_ERASURE_CODING]
+        });
     cells.map(Value::string)
 }

@@ -15,9 +15,18 @@ use crate::statement::StatementContext;
 use crate::{Result, planning};
 
 pub(super) async fn create(cx: &StatementContext, create: CreateView) -> Result<Rows> {
-    const EXISTS: &str = "View already exists.";
+    let if_not_exists = create.if_not_exists;
+    let created = match described(cx, create).await? {
+        Some(view) => was_created(cx.engine.catalog.create_table(view).await, if_not_exists)?,
+        None => false,
+    };
+    Ok(Rows::summary(if created { "View has been created." } else { "View already exists." }))
+}
+
+/// It is not yet in the catalog. `None` if the name is taken and the statement says IF NOT EXISTS.
+pub(crate) async fn described(cx: &StatementContext, create: CreateView) -> Result<Option<Table>> {
     let Some(mut view) = blank_table(cx, &create.name, create.if_not_exists).await? else {
-        return Ok(Rows::summary(EXISTS));
+        return Ok(None);
     };
     (view.kind, view.columns) = define(cx, &view.name, create.definition, create.name[0].at)?;
     view.layout = Layout::default();
@@ -25,8 +34,7 @@ pub(super) async fn create(cx: &StatementContext, create: CreateView) -> Result<
     keep_meaning_of_star(cx, &mut view);
     properties::set(&mut view, &create.properties)?;
     cx.access.limit_lending(&mut view);
-    let created = was_created(cx.engine.catalog.create_table(view).await, create.if_not_exists)?;
-    Ok(Rows::summary(if created { "View has been created." } else { EXISTS }))
+    Ok(Some(view))
 }
 
 pub(super) async fn redefine(

@@ -9,7 +9,7 @@ use nyala_exec::Peers;
 use nyala_expr::{ColumnId, Expr, evaluate_constant};
 use nyala_functions::Context;
 use nyala_options::RuntimeFilterMode;
-use nyala_physical::{Division, Environment, FrequentValues, Network, PhysicalPlan};
+use nyala_physical::{Codegen, Division, Environment, FrequentValues, Network, PhysicalPlan};
 use nyala_plan::{Operator, Plan, QueryPlan, Scan};
 use nyala_storage::Snapshot;
 use tokio::runtime::Handle;
@@ -48,7 +48,11 @@ pub(crate) struct Planned {
     pub target: Option<Arc<Table>>,
     /// Not worth sending to executors.
     pub is_small: bool,
-    query_signature: u64,
+    /// For a query whose result may be cached.
+    pub query_digest: Option<u128>,
+    /// Lines about the materialized views that it uses, or came near.
+    pub view_notes: Vec<String>,
+    pub(super) query_signature: u64,
 }
 
 pub(crate) struct Lowered {
@@ -87,7 +91,15 @@ impl Planned {
             .filter(|scan| !scan.table.is_system())
             .map(files)
             .collect();
-        Ok(Self { query, scans, target, is_small, query_signature })
+        Ok(Self {
+            query,
+            scans,
+            target,
+            is_small,
+            query_digest: None,
+            view_notes: Vec::new(),
+            query_signature,
+        })
     }
 
     /// It blocks.
@@ -164,6 +176,10 @@ pub(crate) fn lower(
             .team
             .map_or(cx.memory_limit_bytes, |(shape, _)| shape.memory_limit_bytes as usize),
         read_options: options.read_options(),
+        codegen: (options.column_cache && !options.disable_codegen).then_some(Codegen {
+            min_rows: options.disable_codegen_rows_threshold.into(),
+            waits_for_code: !options.async_codegen,
+        }),
         query_signature: inputs.query_signature,
     };
     Ok(match target {

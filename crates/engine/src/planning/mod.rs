@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use nyala_binder::{Binder, BoundInsert, Labels};
 use nyala_catalog::{Layout, SYSTEM_LOCATION, Table, TableName};
+use nyala_functions::Context;
 use nyala_optimizer::Settings;
 use nyala_options::RuntimeFilterMode;
 use nyala_plan::QueryPlan;
@@ -20,15 +21,18 @@ use nyala_syntax::ast;
 use nyala_types::{Field, Type, Value};
 use tokio::runtime::Handle;
 
+use crate::result_cache::digest_of_query;
 use crate::statement::StatementContext;
-use crate::{Access, Error, Result};
+use crate::{Access, Error, Result, views};
 pub(crate) use lowering::{Inputs, Lowered, Planned, ScanId, lower};
 use sources::Sources;
+pub(crate) use sources::partitions_read_by;
 use tables::BlockingCatalog;
 
 pub(crate) fn plan_query(cx: &StatementContext, query: &ast::Query) -> Result<Planned> {
     let bound = bind(cx, Labels::Text, |binder| binder.bind_query(query))?;
-    plan(cx, bound, None)
+    let query_digest = cx.options.result_cache.then(|| digest_of_query(cx, &bound)).flatten();
+    Ok(Planned { query_digest, ..plan(cx, bound, None)? })
 }
 
 pub(crate) fn plan_insert(
@@ -102,6 +106,38 @@ pub(crate) fn plan_create_as(
     Ok((plan(cx, query, Some(&table))?, write_target(cx, table, WriteMode::Create)))
 }
 
+/// Of one part of a materialized view, which the query's last column names.
+pub(crate) fn plan_refresh(
+    cx: &StatementContext,
+    query: QueryPlan,
+    (store, part): (&Arc<Table>, Value),
+) -> Result<(Planned, WriteTarget)> {
+    let mode = WriteMode::Overwrite { static_keys: vec![Some(part)] };
+    Ok((plan(cx, query, Some(store))?, write_target(cx, Arc::clone(store), mode)))
+}
+
+/// As someone with this access would bind it. It is not yet rewritten.
+pub(crate) fn bind_as(
+    access: Access,
+    functions: &Context,
+    query: &ast::Query,
+) -> Result<QueryPlan> {
+    let tables = BlockingCatalog::new(access);
+    Binder::new(&tables, functions, Labels::Positional)
+        .bind_query(query)
+        .map_err(|error| tables.error_of(error))
+}
+
+pub(crate) fn settings_of(cx: &StatementContext) -> Settings {
+    Settings {
+        expression_rewrites: cx.options.enable_expr_rewrites,
+        plan_rewrites: cx.options.enable_plan_rewrites,
+        runtime_filters: cx.options.runtime_filter_mode != RuntimeFilterMode::Off,
+        follows_hints: cx.engine.membership.is_some(),
+        memory_bytes: cx.memory_limit_bytes,
+    }
+}
+
 pub(crate) fn result_fields(cx: &StatementContext, query: &ast::Query) -> Result<Vec<Field>> {
     Ok(bind(cx, Labels::Text, |binder| binder.bind_query(query))?.fields())
 }
@@ -152,23 +188,24 @@ fn plan(
     {
         cx.scratch.forbid(format!("DISABLE_UNSAFE_SPILLS is set and {reason}"));
     }
-    let settings = Settings {
-        expression_rewrites: cx.options.enable_expr_rewrites,
-        plan_rewrites: cx.options.enable_plan_rewrites,
-        runtime_filters: cx.options.runtime_filter_mode != RuntimeFilterMode::Off,
-        follows_hints: cx.engine.membership.is_some(),
-        memory_bytes: cx.memory_limit_bytes,
-    };
+    let settings = settings_of(cx);
     nyala_optimizer::rewrite(&mut query, functions, settings)
         .map_err(|e| Error::analysis(e.to_string()))?;
     if target.is_some() {
         // What is written lasts, so it is not made from partitions that are a moment old.
         query.scans_mut().iter().for_each(|scan| cx.engine.catalog.invalidate(&scan.table.name));
     }
-    let sources = Handle::current().block_on(Sources::open(cx, &mut query))?;
+    let (mut given_files, mut view_notes) = (cx.given_files.clone(), Vec::new());
+    if target.is_none() && cx.options.materialized_view_rewrite {
+        view_notes = views::substitute(cx, &mut query, &mut given_files);
+    }
+    let sources = Handle::current().block_on(Sources::open(cx, &mut query, &given_files))?;
     let query_signature = nyala_physical::signature_of_query(&query);
     nyala_optimizer::arrange(&mut query, settings);
-    Planned::new(cx, query, &sources, target.cloned(), query_signature)
+    Ok(Planned {
+        view_notes,
+        ..Planned::new(cx, query, &sources, target.cloned(), query_signature)?
+    })
 }
 
 /// By Impala's rules.

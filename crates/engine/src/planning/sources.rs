@@ -9,6 +9,7 @@ use datafusion_execution::TaskContext;
 use itertools::Itertools;
 use nyala_catalog::{ComputedStatistics, Table, TableName, TableStatistics};
 use nyala_exec::QueryContext;
+use nyala_expr::Expr;
 use nyala_functions::Context;
 use nyala_optimizer::{
     grouping_columns, looked_up_keys, matching_buckets, matching_partitions, meeting_columns,
@@ -19,13 +20,17 @@ use nyala_storage::{Snapshot, prune_ranges};
 
 use crate::monitor::system_tables;
 use crate::statement::StatementContext;
-use crate::{Error, Result};
+use crate::{Error, Result, views};
 
 pub(super) struct Sources(HashMap<TableName, Arc<Snapshot>>);
 
 impl Sources {
     /// Gives every scan its partitions, buckets and statistics.
-    pub async fn open(cx: &StatementContext, query: &mut QueryPlan) -> Result<Self> {
+    pub async fn open(
+        cx: &StatementContext,
+        query: &mut QueryPlan,
+        given: &[Arc<Snapshot>],
+    ) -> Result<Self> {
         // On one node, all rows are together anyway.
         let is_cluster = cx.engine.membership.is_some();
         let meeting = &if is_cluster { meeting_columns(query) } else { ColumnSet::new() };
@@ -40,7 +45,10 @@ impl Sources {
             }
         }
         let opened = by_table.into_iter().map(|(name, scans)| async move {
-            open_table(cx, &name, scans, [meeting, grouping]).await.map(|snapshot| (name, snapshot))
+            let given = given.iter().find(|files| files.table.name == name);
+            open_table(cx, (&name, given), scans, [meeting, grouping])
+                .await
+                .map(|snapshot| (name, snapshot))
         });
         Ok(Self(futures::future::try_join_all(opened).await?.into_iter().collect()))
     }
@@ -69,27 +77,47 @@ pub(super) fn quiet_task(cx: &StatementContext) -> Arc<TaskContext> {
     quiet.task_context_in(cx.task.runtime_env(), cx.task.session_config().clone())
 }
 
+/// For a scan that still has all its predicates.
+pub(crate) fn partitions_read_by(
+    cx: &StatementContext,
+    table: &Table,
+    scan: &Scan,
+) -> Result<Vec<usize>> {
+    let mut scan = scan.clone();
+    let predicate = take_partition_predicates(&mut scan);
+    partitions_of(cx, table, &scan, &predicate)
+}
+
+fn partitions_of(
+    cx: &StatementContext,
+    table: &Table,
+    scan: &Scan,
+    predicate: &Expr,
+) -> Result<Vec<usize>> {
+    if !has_same_columns(&scan.table, table) {
+        return Err(Error::analysis(format!(
+            "Table {} was changed while the query was being planned; run it again",
+            table.name
+        )));
+    }
+    let functions = &cx.query.functions;
+    let mut matching = matching_partitions(scan, predicate, &table.partitions, functions)?;
+    if let Some(column) = table.range_column().and_then(|index| scan.column_at(index)) {
+        prune_ranges(table, &mut matching, (column, &scan.predicates), functions);
+    }
+    Ok(matching)
+}
+
 async fn open_table(
     cx: &StatementContext,
-    name: &TableName,
+    (name, given): (&TableName, Option<&Arc<Snapshot>>),
     mut scans: Vec<&mut Scan>,
     [meeting, grouping]: [&ColumnSet; 2],
 ) -> Result<Arc<Snapshot>> {
     let predicates: Vec<_> = scans.iter_mut().map(|scan| take_partition_predicates(scan)).collect();
     let evaluate = |table: &Table| -> Result<Vec<Vec<usize>>> {
-        let matching = |(scan, predicate): (&&mut Scan, _)| {
-            if !has_same_columns(&scan.table, table) {
-                return Err(Error::analysis(format!(
-                    "Table {name} was changed while the query was being planned; run it again"
-                )));
-            }
-            let functions = &cx.query.functions;
-            let mut matching = matching_partitions(scan, predicate, &table.partitions, functions)?;
-            if let Some(column) = table.range_column().and_then(|index| scan.column_at(index)) {
-                prune_ranges(table, &mut matching, (column, &scan.predicates), functions);
-            }
-            Ok(matching)
-        };
+        let matching =
+            |(scan, predicate): (&&mut Scan, _)| partitions_of(cx, table, scan, predicate);
         scans.iter().zip(&predicates).map(matching).collect()
     };
     // The table that was bound is nearly always the one that is listed.
@@ -102,7 +130,7 @@ async fn open_table(
     let read_by_any = |table: &Table| {
         partitions_by_scan(table).unwrap_or_default().into_iter().kmerge().dedup().collect()
     };
-    let mut snapshot = match &cx.given_files {
+    let mut snapshot = match given {
         Some(files) => Arc::clone(files),
         None => cx.engine.storage.snapshot(name, &read_by_any).await?,
     };
@@ -160,12 +188,15 @@ fn useful_order(scan: &Scan, keys: &ColumnSet) -> Option<Vec<usize>> {
 }
 
 fn note_columns(cx: &StatementContext, scan: &Scan, computed: &ComputedStatistics) {
+    if scan.table.name.database == views::DATABASE {
+        return;
+    }
     let columns =
         scan.columns.iter().filter_map(|(_, index)| scan.table.data_columns().get(*index));
     let mut names =
         columns.filter(|column| !column.ty.is_nested()).map(|column| column.name.as_str());
     // The server's own queries have no user, and keep no table in use.
-    if !cx.access.user().is_empty() && cx.given_files.is_none() {
+    if !cx.access.user().is_empty() && cx.given_files.is_empty() {
         cx.engine.upkeep.note_use(&scan.table.name, names.clone());
     }
     if names.any(|name| !computed.columns.contains_key(name)) {

@@ -9,6 +9,7 @@ use datafusion_execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion_physical_plan::metrics::SpillMetrics;
 
 use super::AggregateSpec;
+use super::handover::holds_states;
 use super::table::{Layout, Table};
 use crate::key_words::{is_integer_like, words};
 use crate::partitions::{LEVEL_COUNT, Partitions};
@@ -101,7 +102,8 @@ impl Collector {
 
     /// Takes a batch of the operator's input.
     pub fn collect(&mut self, batch: &RecordBatch, spec: &AggregateSpec) -> Result<()> {
-        let AggregateSpec { expected_groups, takes_states, .. } = *spec;
+        let (expected_groups, takes_states) =
+            (spec.expected_groups, spec.takes_states || holds_states(batch));
         let rows = if takes_states { batch.clone() } else { self.table.layout.inputs_of(batch)? };
         self.rows_seen += batch.num_rows();
         if self.rows_seen <= self.bypass_until {
@@ -109,7 +111,7 @@ impl Collector {
             return self.fit_in_memory();
         }
         // From an exchange, each sender's states may ascend although all together do not.
-        if takes_states
+        if spec.takes_states
             && expected_groups > CACHED_GROUPS
             && let Some(runs) = ascending_runs(batch, spec.keys.len())
         {

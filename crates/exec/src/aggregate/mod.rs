@@ -6,6 +6,7 @@
 //! a job that does not fit is divided again.
 
 mod collector;
+mod handover;
 mod jobs;
 mod partial;
 mod sorted;
@@ -32,6 +33,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::coop::consume_budget;
 
 use self::collector::{Collected, Collector};
+pub use self::handover::{Handover, HandoverExec};
 use self::jobs::{Job, plan_jobs};
 pub use self::partial::PartialAggregateExec;
 pub use self::sorted::SortedAggregateExec;

@@ -15,6 +15,7 @@ use nyala_expr::schema_of;
 
 use super::AggregateSpec;
 use super::collector::{CACHED_GROUPS, MIN_ROWS_PER_GROUP};
+use super::handover::holds_states;
 use super::table::{Layout, Table};
 use crate::QueryContext;
 use crate::operator::{
@@ -59,7 +60,10 @@ impl Reducer {
                 break;
             };
             let _timer = self.time.timer();
-            self.table.add_inputs(&self.table.layout.inputs_of(&batch)?)?;
+            match holds_states(&batch) {
+                true => self.table.add(&batch, true)?,
+                false => self.table.add_inputs(&self.table.layout.inputs_of(&batch)?)?,
+            }
             if self.is_full() {
                 break;
             }

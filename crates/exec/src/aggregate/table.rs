@@ -63,7 +63,7 @@ impl Layout {
     }
 }
 
-fn unnamed(types: impl Iterator<Item = DataType>) -> SchemaRef {
+pub(super) fn unnamed(types: impl Iterator<Item = DataType>) -> SchemaRef {
     Arc::new(Schema::new(Vec::from_iter(types.map(|ty| Field::new("", ty, true)))))
 }
 

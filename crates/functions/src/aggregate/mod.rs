@@ -27,7 +27,7 @@ pub(crate) use self::fold::{Fold, Target};
 use self::moments::{Moments, Statistic};
 use self::sample::{Summary, sampling};
 pub use ndv::distinct_in_sketches;
-pub use parts::{TwoSteps, two_steps};
+pub use parts::{PARTIAL_SUM, TwoSteps, two_steps};
 pub use udf::Running;
 
 use crate::{Argument, Builtin, Error, Implementation, Result, Signature};

@@ -8,7 +8,7 @@ use crate::Signature;
 use crate::aggregate::fold::Fold;
 
 /// An exact total, which leaves it to the next step to report an overflow.
-const PARTIAL_SUM: &str = "partial sum";
+pub const PARTIAL_SUM: &str = "partial sum";
 /// Unlike a sum, it is 0 for no rows.
 const MERGED_COUNT: &str = "merged count";
 /// Of totals and counts.

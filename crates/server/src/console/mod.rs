@@ -63,6 +63,7 @@ fn pages() -> Router<Arc<Gate>> {
         .route("/backends", get(workload::nodes))
         .route("/sessions", get(workload::sessions))
         .route("/tables", get(workload::tables))
+        .route("/views", get(workload::views))
         .route("/loads", get(loads::page))
         .route("/load/{database}/{table}", post(loads::post))
         .route("/editor", get(editor::page).post(editor::run))

@@ -15,13 +15,14 @@ use serde::Serialize;
 use crate::auth::http::is_browser;
 use crate::auth::{Gate, Login};
 
-const SECTIONS: [(&str, &str); 9] = [
+const SECTIONS: [(&str, &str); 10] = [
     ("Queries", "/queries"),
     ("Workload", "/workload"),
     ("Pools", "/admission"),
     ("Nodes", "/backends"),
     ("Sessions", "/sessions"),
     ("Tables", "/tables"),
+    ("Views", "/views"),
     ("Loads", "/loads"),
     ("Audit", "/audit"),
     ("SQL", "/editor"),

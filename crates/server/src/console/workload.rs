@@ -1,4 +1,4 @@
-//! The pages about the cluster as a whole: its workload, pools, nodes, sessions and tables.
+//! The pages about the cluster as a whole: its workload, pools, nodes, sessions, tables and views.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use askama::Template;
 use axum::response::Response;
 use nyala_catalog::{DEFAULT_DATABASE, TableName};
-use nyala_engine::{Backend, PoolReport, SessionRow, TableOverview};
+use nyala_engine::{Backend, PoolReport, SessionRow, Suggestion, TableOverview, ViewRow};
 use nyala_history::{Loads, Workload};
 use serde::Serialize;
 
@@ -141,4 +141,22 @@ pub(super) async fn tables(visit: Visit) -> Response {
         })
     };
     visit.show("Tables", page.await)
+}
+
+#[derive(Serialize, Template)]
+#[template(path = "views.html")]
+struct Views {
+    views: Vec<ViewRow>,
+    suggestions: Vec<Suggestion>,
+    #[serde(skip)]
+    period: &'static str,
+}
+
+pub(super) async fn views(visit: Visit) -> Response {
+    let page = async {
+        let (period, length) = period_in(&visit, "24h")?;
+        let views = visit.access.materialized_views().await?;
+        Ok(Views { views, suggestions: visit.access.view_suggestions(length).await?, period })
+    };
+    visit.show("Views", page.await)
 }

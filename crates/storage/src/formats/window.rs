@@ -55,6 +55,13 @@ impl Decoded {
         Self::Keyed { dictionary: value.clone(), keys: UInt32Array::from_value(0, rows) }
     }
 
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Plain(array) => array.len(),
+            Self::Keyed { keys, .. } => keys.len(),
+        }
+    }
+
     /// The values, which are looked up at most once.
     pub fn array(&mut self) -> Result<ArrayRef, ArrowError> {
         let array = match self {

@@ -19,7 +19,7 @@ use crate::formats::reader::{self, RangedFile, Summary, Wanted};
 use crate::{DataFile, Result};
 
 /// Reading so many rows takes less time than starting another window.
-const MAX_GAP_ROWS: u32 = 256;
+pub(super) const MAX_GAP_ROWS: u32 = 256;
 
 pub(super) struct OpenFile {
     /// Its place among the snapshot's files.
@@ -32,6 +32,8 @@ pub(super) struct OpenFile {
     /// The position in the file of each row group's first row.
     pub first_rows: Vec<i64>,
     pub deleted: Option<Arc<RoaringBitmap>>,
+    /// Its digest in the column cache, if the scan uses that for it.
+    pub cached_as: Option<u128>,
     /// The positions, in order, that may have the keys that the scan looks up.
     found: Option<Vec<u32>>,
 }
@@ -151,6 +153,7 @@ impl OpenFile {
             sources,
             first_rows,
             deleted,
+            cached_as: scan.cached_as(file),
             found,
         })
     }

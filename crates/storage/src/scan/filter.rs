@@ -1,6 +1,6 @@
 //! A predicate or runtime filter of a scan, with what has been measured of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
@@ -13,24 +13,32 @@ use nyala_functions::{Comparison, Context, test_each};
 use nyala_types::Value;
 
 use super::ScanSpec;
+use super::code_test::CodeTest;
 use super::indexes::Patience;
 use super::pruning::{Outcomes, Pruner};
-use crate::formats::Decoded;
+use crate::column_cache::{Interval, Segment};
+use crate::formats::{Decoded, Window};
 
 /// A runtime filter that passes more than this share of its rows costs more than it saves the join.
 const USELESS_PASS_RATE: f64 = 0.9;
 const ROWS_TO_JUDGE: usize = 4096;
 /// It is then tried again, since sorted data may yet bring rows that it rejects.
 const IDLE_WINDOWS: usize = 24;
+/// With fewer rows than this for each of a segment's codes, the rows are tested rather than the codes.
+const MIN_ROWS_PER_CODE: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Filter {
     /// The predicate, or the runtime filter's key.
-    expr: Arc<Expr>,
+    pub expr: Arc<Expr>,
     evaluator: Arc<Evaluator>,
     schema: SchemaRef,
     runtime: Option<Runtime>,
     verdicts: Option<Verdicts>,
+    /// Those that hold exactly the values that pass, if it tests one column and they are known.
+    intervals: Option<Arc<[Interval]>>,
+    /// For the segment that it met last.
+    code_test: Option<(Weak<Segment>, Option<CodeTest>)>,
     pub slots: Vec<usize>,
     /// It must not see rows that earlier filters have rejected, since it could fail on them.
     pub keeps_its_place: bool,
@@ -40,6 +48,8 @@ pub(super) struct Filter {
     /// Both as measured on whole windows, whatever other filters make of them.
     pub nanos_per_row: f64,
     pass_rate: Option<f64>,
+    /// What getting one value of its columns took, as they were last read.
+    pub decode_nanos: f64,
     pub bloom_patience: Patience,
     pub page_patience: Patience,
 }
@@ -107,12 +117,17 @@ impl Filter {
                 idle_windows: 0,
             }),
             verdicts: None,
+            intervals: Interval::all_of(&expr)
+                .filter(|_| id.is_none() && slots.len() == 1)
+                .map(Arc::from),
+            code_test: None,
             slots,
             keeps_its_place: keeps_its_place(&expr),
             is_volatile: expr.is_volatile(),
             is_settled: false,
             nanos_per_row: 1.0,
             pass_rate: None,
+            decode_nanos: 1.0,
             bloom_patience: Patience::default(),
             page_patience: Patience::default(),
             expr: Arc::new(expr),
@@ -127,7 +142,53 @@ impl Filter {
     pub fn refresh(&mut self, published: &RuntimeFilters) {
         if let Some(runtime @ Runtime { filter: None, .. }) = &mut self.runtime {
             runtime.filter = published.get(runtime.id);
+            let is_ordered = self.expr.as_column().is_some() && !self.expr.ty.is_floating_point();
+            let listed = runtime.filter.as_ref().and_then(|it| it.listed()).filter(|_| is_ordered);
+            self.intervals = listed
+                .map(|all| all.iter().filter(|it| !it.is_null()).map(Interval::point).collect());
         }
+    }
+
+    pub fn intervals(&self) -> Option<Arc<[Interval]>> {
+        self.intervals.clone()
+    }
+
+    /// For a segment of its one column. `None` if its values must be tested.
+    pub fn code_test(&mut self, segment: &Arc<Segment>) -> Option<&CodeTest> {
+        if self.code_test.as_ref().is_none_or(|(known, _)| known.as_ptr() != Arc::as_ptr(segment)) {
+            let of_runs = || CodeTest::of_runs(segment.codes_within(self.intervals.as_ref()?)?);
+            let of_verdicts = || {
+                let coded = segment.coded().filter(|_| !self.keeps_its_place)?;
+                let span = coded.span(segment.rows.div_ceil(MIN_ROWS_PER_CODE))?;
+                let verdicts = self.test(vec![coded.all_values(true)], span + 1).ok()?;
+                Some(CodeTest::of_verdicts(coded, &verdicts))
+            };
+            self.code_test = Some((Arc::downgrade(segment), of_runs().or_else(of_verdicts)));
+        }
+        self.code_test.as_ref()?.1.as_ref()
+    }
+
+    /// Which of the window's rows pass. `None` if it has no test for the segment's codes.
+    pub fn apply_to_codes(
+        &mut self,
+        segment: &Arc<Segment>,
+        window: Window,
+        is_trial: bool,
+    ) -> Option<BooleanBuffer> {
+        let test = self.code_test(segment)?;
+        let started = is_trial.then(Instant::now);
+        let passed = test.apply(segment.coded()?, window);
+        started.inspect(|started| self.measure(*started, &passed));
+        Some(passed)
+    }
+
+    fn measure(&mut self, started: Instant, passed: &BooleanBuffer) {
+        let nanos = started.elapsed().as_nanos() as f64 / passed.len() as f64;
+        let rate = passed.count_set_bits() as f64 / passed.len() as f64;
+        // A thread that lost its core for a while must not make a filter look slow.
+        let ceiling = self.pass_rate.map_or(f64::MAX, |_| self.nanos_per_row * 1.5);
+        self.nanos_per_row = nanos.min(ceiling).max(0.02);
+        self.pass_rate = Some(self.pass_rate.map_or(rate, |old| (old + rate) / 2.0));
     }
 
     /// Whether no row can pass, given the slots whose values are the same throughout a file.
@@ -239,12 +300,7 @@ impl Filter {
             }
         };
         if is_trial {
-            let nanos = started.elapsed().as_nanos() as f64 / rows as f64;
-            let rate = passed.count_set_bits() as f64 / rows as f64;
-            // A thread that lost its core for a while must not make a filter look slow.
-            let ceiling = self.pass_rate.map_or(f64::MAX, |_| self.nanos_per_row * 1.5);
-            self.nanos_per_row = nanos.min(ceiling).max(0.1);
-            self.pass_rate = Some(self.pass_rate.map_or(rate, |old| (old + rate) / 2.0));
+            self.measure(started, &passed);
         }
         Ok(passed)
     }
@@ -262,9 +318,9 @@ impl Filter {
         }
     }
 
-    /// The time spent for each row rejected, given the time to decode one value.
-    pub fn rank(&self, decode_nanos: f64) -> f64 {
-        let nanos = self.nanos_per_row + decode_nanos * self.slots.len() as f64;
+    /// The time spent for each row rejected.
+    pub fn rank(&self) -> f64 {
+        let nanos = self.nanos_per_row + self.decode_nanos * self.slots.len() as f64;
         nanos / (1.0 - self.pass_rate.unwrap_or(0.9)).max(1e-3)
     }
 

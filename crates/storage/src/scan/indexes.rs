@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use datafusion_common::Result;
 
+use super::blocks::rows_rejected_by;
 use super::file::{OpenFile, Source};
 use super::filter::Filter;
 use super::pruning::{Extent, Pruner};
-use super::range::Reading;
+use super::range::{RangeReader, Reading};
 use crate::formats::parquet::{
     FileColumn, bloom_excludes, bloom_range, indexed_pages, page_index_ranges,
 };
@@ -22,22 +23,30 @@ const RETRY_PERIOD: usize = 16;
 pub(super) struct Patience(usize);
 
 impl Patience {
-    fn allows_try(&mut self) -> bool {
+    pub fn allows_try(&mut self) -> bool {
         self.0 += 1;
         self.0 <= MAX_FRUITLESS_TRIES || self.0.is_multiple_of(RETRY_PERIOD)
     }
 }
 
-/// The rows that no filter's indexes rule out, in order.
+/// Of a range of so many `rows`, those that no filter's indexes rule out, in order.
 pub(super) async fn possible_rows(
     reading: &Reading,
-    file: &OpenFile,
-    range: usize,
+    reader: &mut RangeReader,
     filters: &mut [Filter],
+    rows: usize,
 ) -> Result<Vec<Range<usize>>> {
-    let rows = file.row_group(range).map_or(0, |group| group.num_rows() as usize);
     let mut excluded = Vec::new();
     for filter in filters.iter_mut().filter(|filter| filter.could_use_index()) {
+        if let Some(segment) = reader.find_segment(reading, filter.slots[0]).await {
+            let rejected = rows_rejected_by(filter, &segment, reading);
+            if rejected.first() == Some(&(0..rows)) {
+                return Ok(Vec::new());
+            }
+            excluded.extend(rejected);
+            continue;
+        }
+        let (file, range) = (&*reader.file, reader.range);
         let Source::Parquet(column) = &file.sources[filter.slots[0]] else { continue };
         let chunk = Chunk { reading, file, range, column };
         if !reading.scan.spec.options.ignores_bloom_filters && chunk.lacks_values_of(filter).await?
@@ -48,13 +57,18 @@ pub(super) async fn possible_rows(
             excluded.extend(chunk.pages_rejected_by(filter).await?);
         }
     }
-    excluded.sort_by_key(|rows| rows.start);
-    let (mut possible, mut next) = (Vec::new(), 0);
-    for gap in excluded.into_iter().chain(std::iter::once(rows..rows)) {
-        possible.extend((next < gap.start).then_some(next..gap.start));
-        next = next.max(gap.end);
+    Ok(gaps_between(excluded, rows))
+}
+
+/// Of so many `rows`, those that are in none of the `runs`.
+pub(super) fn gaps_between(mut runs: Vec<Range<usize>>, rows: usize) -> Vec<Range<usize>> {
+    runs.sort_by_key(|run| run.start);
+    let (mut gaps, mut next) = (Vec::new(), 0);
+    for run in runs.into_iter().chain(std::iter::once(rows..rows)) {
+        gaps.extend((next < run.start).then_some(next..run.start));
+        next = next.max(run.end);
     }
-    Ok(possible)
+    gaps
 }
 
 struct Chunk<'a> {

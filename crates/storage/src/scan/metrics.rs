@@ -15,6 +15,12 @@ pub(super) struct ScanMetrics {
     pub files_pruned: Count,
     pub row_groups_read: Count,
     pub row_groups_pruned: Count,
+    /// Of the segments that were used.
+    pub memory_cache_bytes: Count,
+    pub ssd_cache_bytes: Count,
+    pub segments_built: Count,
+    /// Those that are pinned, and that the cache does not have.
+    pub segments_left_out: Count,
 }
 
 impl ScanMetrics {
@@ -36,6 +42,10 @@ impl ScanMetrics {
             files_pruned: count("files_pruned"),
             row_groups_read: count("row_groups_read"),
             row_groups_pruned: count("row_groups_pruned"),
+            memory_cache_bytes: count("memory_cache_bytes"),
+            ssd_cache_bytes: count("ssd_cache_bytes"),
+            segments_built: count("segments_built"),
+            segments_left_out: count("segments_left_out"),
         }
     }
 }

@@ -5,8 +5,14 @@
 //! after another to a window of rows, and decodes each column only when it is needed, for the rows that are left.
 //! From a remote store, the next ranges are fetched `ahead`. Expressions that the scan gives are
 //! `computed` on dictionaries where they can be. A scan that must give an order is `merging`.
+//!
+//! A column that is `cached` is read from its segment. Its `blocks` drop rows, a filter is a `code_test`,
+//! and an aggregation above the scan may be `reducing` the rows at once, in a compiled loop.
 
 mod ahead;
+mod blocks;
+mod cached;
+mod code_test;
 mod computed;
 mod file;
 mod filter;
@@ -17,6 +23,7 @@ mod metrics;
 mod pruning;
 mod queue;
 mod range;
+mod reducing;
 mod sieve;
 #[cfg(test)]
 mod tests;
@@ -26,6 +33,7 @@ pub use lookup::KeyLookup;
 pub use merging::ScanOrder;
 pub use pruning::prune_ranges;
 pub(crate) use range::reading_bytes;
+pub use reducing::Reduction;
 
 use std::fmt;
 use std::ops::Range;
@@ -43,15 +51,17 @@ use datafusion_physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion_physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use itertools::Itertools;
-use nyala_catalog::{Keyed, Table};
+use nyala_catalog::{Keyed, Table, TableName};
 use nyala_exec::{QueryContext, RuntimeFilterId};
 use nyala_expr::{Column, ColumnId, Expr, schema_of};
 use nyala_options::ReadOptions;
 use parking_lot::Mutex;
 
 use self::queue::RangeQueue;
+use self::reducing::Reducer;
 use self::sieve::Sieve;
 use self::worker::Worker;
+use crate::digest::ColumnDigests;
 use crate::{Snapshot, Storage};
 
 #[derive(Clone, Debug, Default)]
@@ -71,6 +81,8 @@ pub struct ScanSpec {
     pub runtime_filters: Vec<(RuntimeFilterId, Expr)>,
     /// For all partitions together.
     pub limit: Option<usize>,
+    /// What an aggregation above it lets it do with its rows, in place of giving them.
+    pub reduction: Option<Reduction>,
     pub options: ReadOptions,
 }
 
@@ -103,6 +115,8 @@ struct Scan {
     keyed: Option<Keyed>,
     /// Of the look-up, in order, once they are known.
     key_hashes: OnceLock<Vec<u64>>,
+    /// `None` unless the column cache is used.
+    cached_table: Option<(Arc<TableName>, ColumnDigests)>,
     queue: RangeQueue,
     /// What is left of the limit.
     rows_wanted: AtomicUsize,
@@ -157,6 +171,8 @@ impl ScanExec {
                 stored_table: snapshot.table.as_stored(),
                 keyed: snapshot.table.keyed(),
                 key_hashes: OnceLock::new(),
+                cached_table: (spec.options.uses_column_cache)
+                    .then(|| (Arc::new(snapshot.table.name.clone()), snapshot.column_digests())),
                 snapshot,
                 spec,
                 schema,
@@ -243,7 +259,9 @@ impl ExecutionPlan for ScanExec {
                 self.start_partition(&query)?,
                 metrics::ScanMetrics::new(&self.metrics, partition),
             );
+            let reducer = Reducer::new(&scan, &sieve, (&self.metrics, partition), &task)?;
             Worker::new(scan, sieve, metrics, &task)?
+                .reducing(reducer)
                 .sharing_the_queue(partitions, &task)
                 .into_stream()
         };

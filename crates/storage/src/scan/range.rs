@@ -9,20 +9,25 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion_common::{Result, internal_err};
 use datafusion_execution::memory_pool::MemoryReservation;
+use itertools::Itertools;
 use nyala_exec::QueryContext;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::Scan;
 use super::ahead::Fetched;
+use super::cached::CachedRange;
 use super::file::{Format, OpenFile, Source};
 use super::metrics::ScanMetrics;
 use crate::DataFile;
+use crate::column_cache::Segment;
 use crate::formats::parquet::{ChunkDecoder, LeafDecoder, chunk_range};
 use crate::formats::reader::{Input, WindowReader};
 use crate::formats::{Decoded, Window};
 
 /// A decoder holds a dictionary and a page, which writers keep to about 1 MB each.
 const DECODER_BYTES: usize = 3 << 20;
+/// A scan that wants one row in so many, or more, reads enough of a range to make its columns hot.
+const MOST_ROWS_FACTOR: usize = 4;
 /// Where rows hold long lists, a window is cut to about this many values.
 const WINDOW_NESTED_VALUES: i128 = 1 << 19;
 
@@ -96,15 +101,18 @@ impl Input for FileInput<'_> {
 }
 
 pub(super) struct RangeReader {
-    file: Arc<OpenFile>,
-    range: usize,
+    pub file: Arc<OpenFile>,
+    pub range: usize,
+    /// `None` for a format other than Parquet, unless its columns are cached.
+    pub row_count: Option<usize>,
     next_row: usize,
-    /// The rows of a row group that are still to be read, last first.
+    /// The rows that are still to be read, last first, if their count is known.
     wanted: Vec<Range<usize>>,
-    /// By slot, for Parquet.
+    reads_most: bool,
+    /// By slot.
     decoders: Vec<Option<Decoder>>,
     max_window_rows: usize,
-    /// For the other formats.
+    /// If it is not.
     windows: Option<Box<dyn WindowReader>>,
     memory: MemoryReservation,
 }
@@ -112,30 +120,113 @@ pub(super) struct RangeReader {
 enum Decoder {
     Flat(Box<ChunkDecoder>),
     Nested(Vec<LeafDecoder>),
+    Cached(Arc<Segment>),
+    /// The cache neither has the column nor wants it, and its chunk has not been fetched.
+    Uncached,
 }
 
 impl RangeReader {
-    /// Of a row group, only the `wanted` rows are read. They are given in order.
-    pub fn open(
-        reading: &Reading,
-        file: Arc<OpenFile>,
-        range: usize,
-        mut wanted: Vec<Range<usize>>,
-    ) -> Result<Self> {
-        wanted.reverse();
-        let memory = reading.memory.new_empty();
+    pub async fn open(reading: &Reading, file: Arc<OpenFile>, range: usize) -> Self {
+        let mut reader = Self::of_file(reading, file, range);
+        if reader.windows.is_some() {
+            reader.replace_windows(reading).await;
+        }
+        reader
+    }
+
+    /// One that has not looked in the cache.
+    pub fn of_file(reading: &Reading, file: Arc<OpenFile>, range: usize) -> Self {
         let windows = match &file.format {
             Format::Ranged(file) => Some(Arc::clone(file).reader(range)),
             Format::Parquet(_) => None,
         };
-        let decoders = file.sources.iter().map(|_| None).collect();
         let max_window_rows = file.row_group(range).map_or(usize::MAX, |row_group| {
             let nested = file.sources.iter().filter(|source| matches!(source, Source::Nested(_)));
             let chunks =
                 nested.flat_map(Source::leaves).map(|column| row_group.column(column.leaf));
             max_window_rows(row_group.num_rows(), chunks.map(|chunk| chunk.num_values()))
         });
-        Ok(Self { file, range, next_row: 0, wanted, decoders, max_window_rows, windows, memory })
+        let row_count = file.row_group(range).map(|group| group.num_rows() as usize);
+        Self {
+            row_count,
+            next_row: 0,
+            wanted: Vec::from_iter(row_count.map(|rows| 0..rows)),
+            reads_most: reading.scan.spec.limit.is_none(),
+            decoders: file.sources.iter().map(|_| None).collect(),
+            max_window_rows,
+            windows,
+            memory: reading.memory.new_empty(),
+            file,
+            range,
+        }
+    }
+
+    /// Formats other than Parquet are read by rows, so the cache helps only if it has every column.
+    async fn replace_windows(&mut self, reading: &Reading) -> Option<()> {
+        let cached = CachedRange { reading, file: &self.file, range: self.range };
+        let (mut found, mut missing) = (Vec::new(), Vec::new());
+        for slot in self.file.sources.iter().positions(|source| matches!(source, Source::Field(_)))
+        {
+            match cached.find(slot).await {
+                Some(segment) => found.push((slot, segment)),
+                None => missing.push(slot),
+            }
+        }
+        if !missing.is_empty() {
+            found.extend(
+                missing.iter().copied().zip(cached.build(&missing, self.reads_most).await?),
+            );
+        }
+        let rows = found.iter().map(|(_, segment)| segment.rows).all_equal_value().ok()?;
+        found.into_iter().for_each(|(slot, it)| self.decoders[slot] = Some(Decoder::Cached(it)));
+        (self.windows, self.row_count, self.wanted) =
+            (None, Some(rows), Vec::from_iter(Some(0..rows)));
+        Some(())
+    }
+
+    /// They are given in order.
+    pub fn read_only(&mut self, mut wanted: Vec<Range<usize>>) {
+        wanted.reverse();
+        self.wanted = wanted;
+        self.reads_most &= self.rows_left() * MOST_ROWS_FACTOR >= self.row_count.unwrap_or(0);
+    }
+
+    /// If the column is being read from the cache.
+    pub fn segment(&self, slot: usize) -> Option<&Arc<Segment>> {
+        match &self.decoders[slot] {
+            Some(Decoder::Cached(segment)) => Some(segment),
+            _ => None,
+        }
+    }
+
+    /// If the cache has it already.
+    pub async fn find_segment(&mut self, reading: &Reading, slot: usize) -> Option<Arc<Segment>> {
+        if self.decoders[slot].is_none() && self.windows.is_none() {
+            let cached = CachedRange { reading, file: &self.file, range: self.range };
+            self.decoders[slot] = cached.find(slot).await.map(Decoder::Cached);
+        }
+        self.segment(slot).cloned()
+    }
+
+    /// Takes from the cache those of these slots that it has, or wants to have.
+    pub async fn consult_cache(&mut self, reading: &Reading, slots: &[usize]) {
+        if self.file.cached_as.is_none() || self.windows.is_some() {
+            return;
+        }
+        for &slot in slots {
+            if self.decoders[slot].is_none()
+                && matches!(self.file.sources[slot], Source::Parquet(_))
+            {
+                let cached = CachedRange { reading, file: &self.file, range: self.range };
+                let segment = match cached.find(slot).await {
+                    None => {
+                        cached.build(&[slot], self.reads_most).await.and_then(|mut it| it.pop())
+                    }
+                    found => found,
+                };
+                self.decoders[slot] = Some(segment.map_or(Decoder::Uncached, Decoder::Cached));
+            }
+        }
     }
 
     /// Reports what could not be read in the current window.
@@ -179,15 +270,21 @@ impl RangeReader {
         Ok(start..self.next_row)
     }
 
-    /// Makes these slots ready to decode, in one request.
+    /// Makes these slots ready to decode.
     pub async fn fetch(&mut self, reading: &Reading, slots: &[usize]) -> Result<()> {
+        self.consult_cache(reading, slots).await;
+        self.fetch_from_file(reading, slots).await
+    }
+
+    /// In one request.
+    pub async fn fetch_from_file(&mut self, reading: &Reading, slots: &[usize]) -> Result<()> {
         let Some(row_group) = self.file.row_group(self.range) else { return Ok(()) };
         let origin = |slot| reading.scan.origin(self.file.index, slot, &reading.query.functions);
         let file_bytes = reading.scan.snapshot.files[self.file.index].bytes;
         let (mut wanted, mut ranges) = (Vec::new(), Vec::new());
         for &slot in slots {
             let leaves = self.file.sources[slot].leaves();
-            if leaves.is_empty() || self.decoders[slot].is_some() {
+            if leaves.is_empty() || !matches!(self.decoders[slot], None | Some(Decoder::Uncached)) {
                 continue;
             }
             wanted.push(slot);
@@ -224,6 +321,7 @@ impl RangeReader {
         let origin = reading.scan.origin(self.file.index, slot, &reading.query.functions);
         let decoded = match (&self.file.sources[slot], &mut self.decoders[slot]) {
             (Source::Constant(value), ..) => Ok(Decoded::constant(value, window.selected_count())),
+            (_, Some(Decoder::Cached(segment))) => segment.read(window).map_err(Into::into),
             (Source::Position, ..) => {
                 let rows = window.runs().into_iter().flatten();
                 let positions = rows.map(|row| self.file.first_rows[self.range] + row as i64);

@@ -11,6 +11,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::FilterBuilder;
 
 use datafusion_common::Result;
+use itertools::Itertools;
 use nyala_functions::{Context, set_positions};
 
 use super::ScanSpec;
@@ -21,6 +22,8 @@ use crate::formats::{Decoded, Window};
 
 /// About what it takes to decode one value, or to move one.
 const VALUE_NANOS: f64 = 1.0;
+/// And to widen one from the cache.
+const CACHED_VALUE_NANOS: f64 = 0.3;
 /// With more of the rows left than this, decoding all and then filtering beats picking them out.
 const DENSE_SHARE: f64 = 0.6;
 /// Rows that pass in runs of this length are quicker to copy than to pick.
@@ -49,6 +52,34 @@ impl Sieve {
         reader: &mut RangeReader,
         window: Range<usize>,
     ) -> Result<Option<RecordBatch>> {
+        let rows = self.apply_filters(reading, reader, window, None).await?;
+        if rows.passing == 0 {
+            return Ok(None);
+        }
+        reader.fetch(reading, &reading.scan.wanted_slots).await?;
+        rows.into_batch(reading, reader, &mut self.computed).map(Some)
+    }
+
+    /// The rows that pass every filter but those `left_out`, counted from the window's start; `None` for all.
+    pub async fn select(
+        &mut self,
+        reading: &Reading,
+        reader: &mut RangeReader,
+        window: Range<usize>,
+        left_out: fn(&Filter) -> bool,
+    ) -> Result<Option<Vec<u32>>> {
+        let mut rows = self.apply_filters(reading, reader, window, Some(left_out)).await?;
+        rows.drop_rejected(|_| false)?;
+        Ok(rows.selected)
+    }
+
+    async fn apply_filters(
+        &mut self,
+        reading: &Reading,
+        reader: &mut RangeReader,
+        window: Range<usize>,
+        left_out: Option<fn(&Filter) -> bool>,
+    ) -> Result<Rows> {
         // The first trial also pays for cold caches.
         let is_trial = self.windows_seen == 1 || self.windows_seen.is_multiple_of(TRIAL_PERIOD);
         self.windows_seen += 1;
@@ -57,54 +88,54 @@ impl Sieve {
             .live_rows(rows.window.clone())
             .into_iter()
             .for_each(|live| rows.reject_all_but(live));
-        self.apply_filters(reading, reader, &mut rows, is_trial).await?;
-        if is_trial {
-            let movable = self.filters.partition_point(|filter| !filter.keeps_its_place);
-            self.filters[..movable]
-                .sort_by(|a, b| a.rank(VALUE_NANOS).total_cmp(&b.rank(VALUE_NANOS)));
-        }
-        if rows.passing == 0 {
-            return Ok(None);
-        }
-        reader.fetch(reading, &reading.scan.wanted_slots).await?;
-        rows.into_batch(reading, reader, &mut self.computed).map(Some)
-    }
-
-    async fn apply_filters(
-        &mut self,
-        reading: &Reading,
-        reader: &mut RangeReader,
-        rows: &mut Rows,
-        is_trial: bool,
-    ) -> Result<()> {
+        let wanted = if left_out.is_none() { &reading.scan.wanted_slots[..] } else { &[] };
         for index in 0..self.filters.len() {
             if rows.passing == 0 {
                 break;
             }
-            if !self.filters[index].enter_window() {
+            let filter = &mut self.filters[index];
+            if left_out.is_some_and(|is_left_out| is_left_out(filter)) || !filter.enter_window() {
                 continue;
             }
+            reader.fetch(reading, &filter.slots).await?;
+            let segment =
+                filter.slots.iter().exactly_one().ok().and_then(|&slot| reader.segment(slot));
+            let segment = segment.filter(|segment| filter.code_test(segment).is_some());
+            filter.decode_nanos = match segment {
+                Some(_) => 0.0,
+                None if filter.slots.iter().all(|&slot| reader.segment(slot).is_some()) => {
+                    CACHED_VALUE_NANOS
+                }
+                None => VALUE_NANOS,
+            };
             let (filter, later) = (&self.filters[index], &self.filters[index..]);
             if filter.keeps_its_place || (!is_trial && rows.is_worth_dropping_for(filter)) {
                 rows.drop_rejected(|slot| {
-                    reading.scan.wanted_slots.contains(&slot)
+                    wanted.contains(&slot)
                         || later.iter().any(|filter| filter.slots.contains(&slot))
                 })?;
             }
-            let filter = &mut self.filters[index];
-            reader.fetch(reading, &filter.slots).await?;
-            rows.decode(reading, reader, &filter.slots)?;
-
-            let (held, before) = (rows.held(), rows.passing);
-            let rows_to_come = reader.rows_left() / rows.window.len() * held;
-            let passed = filter.apply(&mut rows.columns, held, rows_to_come, is_trial)?;
+            let (filter, held, before) = (&mut self.filters[index], rows.held(), rows.passing);
+            let passed =
+                match segment.and_then(|it| filter.apply_to_codes(it, rows.picks(), is_trial)) {
+                    Some(passed) => passed,
+                    None => {
+                        rows.decode(reading, reader, &filter.slots)?;
+                        let rows_to_come = reader.rows_left() / rows.window.len() * held;
+                        filter.apply(&mut rows.columns, held, rows_to_come, is_trial)?
+                    }
+                };
             rows.reject_all_but(passed);
             filter.record(before, rows.passing);
             if filter.is_runtime() {
                 reading.metrics.rows_rejected_by_runtime_filters.add(before - rows.passing);
             }
         }
-        Ok(())
+        if is_trial {
+            let movable = self.filters.partition_point(|filter| !filter.keeps_its_place);
+            self.filters[..movable].sort_by(|a, b| a.rank().total_cmp(&b.rank()));
+        }
+        Ok(rows)
     }
 }
 
@@ -130,17 +161,23 @@ impl Rows {
         self.selected.as_ref().map_or(self.window.len(), Vec::len)
     }
 
+    fn picks(&self) -> Window<'_> {
+        Window {
+            start: self.window.start,
+            len: self.window.len(),
+            selected: self.selected.as_deref(),
+        }
+    }
+
     fn decode(
         &mut self,
         reading: &Reading,
         reader: &mut RangeReader,
         slots: &[usize],
     ) -> Result<()> {
-        let (start, len) = (self.window.start, self.window.len());
-        let window = Window { start, len, selected: self.selected.as_deref() };
         for &slot in slots {
             if self.columns[slot].is_none() {
-                self.columns[slot] = Some(reader.decode(reading, slot, window)?);
+                self.columns[slot] = Some(reader.decode(reading, slot, self.picks())?);
             }
         }
         Ok(())
@@ -157,7 +194,7 @@ impl Rows {
     fn is_worth_dropping_for(&self, next: &Filter) -> bool {
         let undecoded = next.slots.iter().filter(|&&slot| self.columns[slot].is_none()).count();
         let moved = 1 + undecoded + self.columns.iter().flatten().count();
-        let saved_per_row = next.nanos_per_row + undecoded as f64 * VALUE_NANOS;
+        let saved_per_row = next.nanos_per_row + undecoded as f64 * next.decode_nanos;
         (self.held() - self.passing) as f64 * saved_per_row
             > (self.passing * moved) as f64 * VALUE_NANOS
     }
@@ -188,7 +225,12 @@ impl Rows {
     ) -> Result<RecordBatch> {
         let wanted = &reading.scan.wanted_slots;
         if !wanted.is_empty() {
-            if (self.passing as f64) < self.held() as f64 * DENSE_SHARE {
+            // Picking from the cache is widening and filtering in one step.
+            let is_cached =
+                |slot: &usize| reader.segment(*slot).is_some() && self.columns[*slot].is_none();
+            if (self.passing as f64) < self.held() as f64 * DENSE_SHARE
+                || wanted.iter().all(is_cached)
+            {
                 self.drop_rejected(|slot| wanted.contains(&slot))?;
             }
             self.decode(reading, reader, wanted)?;

@@ -12,13 +12,16 @@ use datafusion_execution::memory_pool::MemoryConsumer;
 use datafusion_physical_plan::metrics::RecordOutput;
 use futures::stream::{BoxStream, try_unfold};
 use nyala_exec::{Coalescer, QueryContext, budget_bytes, without_waste};
+use nyala_jit::Folding;
 
 use super::ahead::{DEPTH, Fetch, Fetched, Fetcher};
-use super::file::OpenFile;
+use super::cached::CachedRange;
+use super::file::{OpenFile, Source};
 use super::indexes::possible_rows;
 use super::metrics::ScanMetrics;
 use super::pruning::Pruner;
 use super::range::{RangeReader, Reading};
+use super::reducing::Reducer;
 use super::sieve::Sieve;
 use super::{Scan, ScanOrder};
 use crate::location::is_local;
@@ -29,6 +32,7 @@ const TIME_SLICE: Duration = Duration::from_millis(5);
 pub(super) struct Worker {
     reading: Reading,
     sieve: Sieve,
+    reducer: Option<Reducer>,
     output: Coalescer,
     window_rows: usize,
     partitions: usize,
@@ -68,6 +72,7 @@ impl Worker {
                 fetched: None,
             },
             sieve,
+            reducer: None,
             window_rows,
             partitions: 1,
             fetcher: None,
@@ -80,6 +85,10 @@ impl Worker {
             is_finished: false,
             last_yield: Instant::now(),
         })
+    }
+
+    pub fn reducing(self, reducer: Option<Reducer>) -> Self {
+        Self { reducer, ..self }
     }
 
     pub fn sharing_the_queue(self, partitions: usize, task: &TaskContext) -> Self {
@@ -218,7 +227,7 @@ impl Worker {
         self.file = Some((file, whole));
     }
 
-    fn fetch_range(&mut self, file: &OpenFile, range: usize) -> Fetch {
+    fn fetch_range(&mut self, file: &Arc<OpenFile>, range: usize) -> Fetch {
         let could_match = self.fetcher.is_some() && self.enter_range(file, range);
         let Some(fetcher) = self.fetcher.as_ref().filter(|_| could_match) else {
             return Fetch::None;
@@ -229,6 +238,17 @@ impl Worker {
         }
         slots.sort_unstable();
         slots.dedup();
+        let cached = CachedRange { reading: &self.reading, file, range };
+        if slots.extract_if(.., |slot| cached.holds(*slot)).count() > 0
+            && !slots.iter().any(|&slot| {
+                matches!(
+                    file.sources[slot],
+                    Source::Parquet(_) | Source::Nested(_) | Source::Field(_)
+                )
+            })
+        {
+            return Fetch::None;
+        }
         fetcher.range(&self.reading, file, range, &slots)
     }
 
@@ -238,26 +258,53 @@ impl Worker {
     }
 
     async fn open_range(&mut self, file: Arc<OpenFile>, range: usize, fetch: Fetch) -> Result<()> {
-        let (mut could_match, mut wanted) = (self.enter_range(&file, range), Vec::new());
-        let Reading { query, metrics, .. } = &self.reading;
         let row_groups = usize::from(file.row_group(range).is_some());
-        if could_match && row_groups > 0 {
-            wanted = match file.found_rows(range) {
-                Some(found) => found,
-                None => possible_rows(&self.reading, &file, range, &mut self.sieve.filters).await?,
-            };
-            could_match = !wanted.is_empty();
+        if self.enter_range(&file, range) {
+            self.reader = self.reader_of(file, range, fetch).await?;
         }
-        if could_match {
-            metrics.row_groups_read.add(row_groups);
-            self.has_found_rows = false;
-            self.wait_for(fetch).await;
-            self.reader = Some(RangeReader::open(&self.reading, file, range, wanted)?);
-        } else {
+        let Reading { query, metrics, .. } = &self.reading;
+        let Some(reader) = &mut self.reader else {
             metrics.row_groups_pruned.add(row_groups);
             query.progress.add_done(1);
+            return Ok(());
+        };
+        metrics.row_groups_read.add(row_groups);
+        self.has_found_rows = false;
+        if let Some(reducer) = &mut self.reducer {
+            reducer.enter_range(&self.reading, reader).await;
         }
         Ok(())
+    }
+
+    /// `None` if indexes rule out every row.
+    async fn reader_of(
+        &mut self,
+        file: Arc<OpenFile>,
+        range: usize,
+        mut fetch: Fetch,
+    ) -> Result<Option<RangeReader>> {
+        // Opening a range of another format may read it, to fill the cache.
+        if file.row_group(range).is_none() {
+            self.wait_for(std::mem::take(&mut fetch)).await;
+        }
+        let found = file.found_rows(range);
+        let mut reader = RangeReader::open(&self.reading, file, range).await;
+        if let Some(rows) = reader.row_count {
+            let wanted = match found {
+                Some(found) => found,
+                None => {
+                    possible_rows(&self.reading, &mut reader, &mut self.sieve.filters, rows).await?
+                }
+            };
+            if wanted.is_empty() {
+                return Ok(None);
+            }
+            reader.read_only(wanted);
+        }
+        if !matches!(fetch, Fetch::None) {
+            self.wait_for(fetch).await;
+        }
+        Ok(Some(reader))
     }
 
     /// Whether the range's statistics allow any of its rows to pass.
@@ -279,16 +326,26 @@ impl Worker {
     async fn read_window(&mut self, mut reader: RangeReader) -> Result<()> {
         let Reading { scan, query, metrics, memory, .. } = &self.reading;
         let rows_wanted = &scan.rows_wanted;
+        let is_reduced = self.reducer.as_ref().is_some_and(Reducer::is_ready);
         let max_rows = match self.sieve.filters[..] {
+            _ if is_reduced => Folding::MAX_ROWS,
             [] => rows_wanted.load(Relaxed).clamp(1, self.window_rows),
             _ => self.window_rows,
         };
         let window = reader.advance(&self.reading, max_rows).await?;
         if window.is_empty() {
             query.progress.add_done(1);
-            return Ok(());
+            return self
+                .reducer
+                .as_mut()
+                .map_or(Ok(()), |reducer| reducer.leave_range(&self.reading));
         }
         metrics.rows_read.add(window.len());
+        if let Some(reducer) = self.reducer.as_mut().filter(|_| is_reduced) {
+            reducer.take(&self.reading, (&mut self.sieve, &mut reader), window).await?;
+            self.reader = Some(reader);
+            return Ok(());
+        }
         let sifted = self.sieve.sift(&self.reading, &mut reader, window).await?;
         reader.report(&self.reading).await?;
         if let Some(mut batch) = sifted {

@@ -136,8 +136,7 @@ impl Parser<'_> {
     fn new_partition(&mut self) -> Result<NewPartition> {
         let spec = self.partition_spec()?;
         let location = self.clause(&["LOCATION"], Self::text)?;
-        self.caching()?;
-        Ok(NewPartition { spec, location })
+        Ok(NewPartition { spec, location, caching: self.caching()? })
     }
 
     fn removal(&mut self) -> Result<TableChange> {
@@ -177,8 +176,8 @@ impl Parser<'_> {
             Setting::Serde { class, properties: properties.unwrap_or_default() }
         } else if sets && self.eat_phrase(&["ROW", "FORMAT", "DELIMITED"])? {
             Setting::RowFormat(self.delimiters()?)
-        } else if sets && self.caching()? {
-            Setting::Caching
+        } else if sets && let Some(caching) = self.caching()? {
+            Setting::Caching(caching)
         } else {
             return Err(self.unexpected());
         })

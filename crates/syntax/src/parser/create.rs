@@ -4,8 +4,8 @@ use super::{Parser, Result};
 use crate::ast::{Hint, Ident};
 use crate::lexer::TokenKind;
 use crate::statement::{
-    AccessStatement, ColumnSource, CreateDatabase, CreateTable, CreateView, FormatName, RowFormat,
-    SortBy, Statement, Text, ViewDefinition,
+    AccessStatement, Caching, ColumnSource, CreateDatabase, CreateTable, CreateView, FormatName,
+    RowFormat, SortBy, Statement, Text, ViewDefinition, ViewStatement,
 };
 
 impl Parser<'_> {
@@ -19,6 +19,8 @@ impl Parser<'_> {
             self.create_load_job()
         } else if self.eat("VIEW") {
             Ok(Statement::CreateView(Box::new(self.create_view()?)))
+        } else if self.eat_phrase(&["MATERIALIZED", "VIEW"])? {
+            Ok(Statement::MaterializedView(ViewStatement::Create(Box::new(self.create_view()?))))
         } else {
             Ok(Statement::CreateTable(Box::new(self.create_table(hints)?)))
         }
@@ -165,7 +167,8 @@ impl Parser<'_> {
         } else if table.properties.is_empty() && self.eat("TBLPROPERTIES") {
             table.properties = self.properties()?;
         } else {
-            return self.caching();
+            let Some(caching) = self.caching()? else { return Ok(false) };
+            table.caching = Some(caching);
         }
         Ok(true)
     }
@@ -196,16 +199,17 @@ impl Parser<'_> {
         Ok(FormatName::Keyword(if is_word { self.take_as_name()? } else { self.name()? }))
     }
 
-    /// Passes over a clause about the HDFS cache, if one is next.
-    pub(super) fn caching(&mut self) -> Result<bool> {
+    pub(super) fn caching(&mut self) -> Result<Option<Caching>> {
         if !self.eat_quietly(&["CACHED", "IN"]) {
-            return Ok(self.eat_quietly(&["UNCACHED"]));
+            return Ok(self.eat_quietly(&["UNCACHED"]).then_some(Caching::Uncached));
         }
-        self.string()?;
+        let pool = self.string()?;
         if self.eat_quietly(&["WITH", "REPLICATION", "="]) {
             self.whole_number()?;
         }
-        Ok(true)
+        let has_index = self.eat_quietly(&["WITH", "INDEX"]);
+        let indexed = if has_index { self.parenthesized_list(Self::name)? } else { Vec::new() };
+        Ok(Some(Caching::In { pool, indexed }))
     }
 
     fn delimiter(&mut self) -> Result<u8> {

@@ -6,7 +6,7 @@ use crate::ast::{Expr, Ident, Insert, JoinedTable, Query, QueryBody, TableSource
 use crate::lexer::TokenKind;
 use crate::statement::{
     AccessStatement, ComputeStats, FunctionKind, Load, LoadJobStatement, PartitionFilter,
-    PartitionSpec, Set, Show, Statement,
+    PartitionSpec, Set, Show, Statement, ViewStatement,
 };
 
 /// Each has a copy of the FROM clause.
@@ -42,6 +42,10 @@ impl<'a> Parser<'a> {
                 Some(statement) => Ok(Statement::Access(statement)),
                 None if parser.eat_phrase(&["LOAD", "JOBS"])? => {
                     Ok(Statement::LoadJob(LoadJobStatement::Show))
+                }
+                None if parser.eat_phrase(&["MATERIALIZED", "VIEWS"])? => {
+                    let database = parser.clause(&["IN"], Self::name)?;
+                    Ok(Statement::MaterializedView(ViewStatement::Show { database }))
                 }
                 None => parser.show().map(Statement::Show),
             }),
@@ -189,6 +193,9 @@ impl<'a> Parser<'a> {
             Ok(Statement::Access(AccessStatement::DropRole(self.name()?)))
         } else if self.eat_phrase(&["LOAD", "JOB"])? {
             self.drop_load_job()
+        } else if self.eat_phrase(&["MATERIALIZED", "VIEW"])? {
+            let (if_exists, view) = (self.if_exists()?, self.path()?);
+            Ok(Statement::MaterializedView(ViewStatement::Drop { view, if_exists }))
         } else if self.eat("VIEW") {
             Ok(Statement::DropView { if_exists: self.if_exists()?, view: self.path()? })
         } else {
@@ -247,6 +254,9 @@ impl<'a> Parser<'a> {
     }
 
     fn refresh(&mut self) -> Result<Statement> {
+        if self.eat_quietly(&["MATERIALIZED", "VIEW"]) {
+            return self.path().map(ViewStatement::Refresh).map(Statement::MaterializedView);
+        }
         let table = self.path()?;
         let mut partitions = Vec::new();
         while self.sees("PARTITION") {
