@@ -48,6 +48,8 @@ def console(tmp_path_factory):
                 from (select {number(5)} as n from {cross_join(5)}) numbers""",
             """create table regions as
                 select d as region_id, concat('r', cast(d as string)) as region from digits""",
+            """create materialized view visits_by_region as
+                select region_id, count(*) from visits group by region_id""",
         )
         run("ada", JOIN, JOIN.replace("7", "8"), "select count(*) from regions")
         run(MARKUP, f"select d as `{MARKUP}` from digits `{MARKUP}`")
@@ -96,6 +98,7 @@ PAGES = {
     "/sessions": "hs2",
     "/tables": "default.visits",
     "/loads": "CREATE LOAD JOB",
+    "/views": "default.visits_by_region",
     "/audit": "SELECT on default.regions",
     "/editor": "Ctrl+Enter",
 }
