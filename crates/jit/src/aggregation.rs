@@ -4,7 +4,7 @@
 //! themselves are computed afterwards, for the groups that have rows, so two may come out the same.
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::NullBuffer;
@@ -21,9 +21,6 @@ use crate::{Coded, Compiler, Timing};
 
 /// Larger ones take long to compile, and gain little for want of registers.
 const MAX_NODES: usize = 400;
-
-static ALL_POSITIONS: LazyLock<Vec<u32>> =
-    LazyLock::new(|| (0..Folding::MAX_ROWS as u32).collect());
 
 #[derive(Clone, Debug)]
 pub struct Aggregation {
@@ -93,11 +90,19 @@ pub struct Folding {
     key_columns: Vec<(Column, Coded, usize)>,
     /// The place of the total that counts a group's rows.
     row_count: usize,
-    /// For each call, the places of its total and of its count of values.
-    totals: Vec<[usize; 2]>,
+    /// For each call.
+    totals: Vec<Totals>,
     group_count: usize,
     /// Empty until there is a row.
     groups: Vec<i64>,
+}
+
+#[derive(Clone, Copy)]
+struct Totals {
+    /// The places of a call's total, and of its count of values.
+    places: [usize; 2],
+    /// If the total is of a column's codes, the base and unit that make it one of its values.
+    frame: Option<(i64, u64)>,
 }
 
 impl Folder {
@@ -169,15 +174,15 @@ impl Folder {
         for key in &self.aggregation.keys {
             arrays.push(self.evaluators.evaluate(key, &values, groups.len())?);
         }
-        for (call, places) in self.aggregation.calls.iter().zip(&folding.totals) {
-            arrays.extend(call.states(&folding.program, *places, &groups));
+        for (call, totals) in self.aggregation.calls.iter().zip(&folding.totals) {
+            arrays.extend(call.states(&folding.program, *totals, &groups));
         }
         Ok(Some((arrays, groups.iter().map(|group| group[at] as usize).sum())))
     }
 }
 
 impl Folding {
-    /// In one call of [`Self::add`].
+    /// What one call of [`Self::add`] should take, so that it ends soon.
     pub const MAX_ROWS: usize = 1 << 16;
 
     /// Whether its loop has been compiled.
@@ -186,7 +191,12 @@ impl Folding {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.group_count.next_power_of_two() * self.program.words_per_group() * size_of::<i64>()
+        let tables = self.arguments.iter().map(|argument| match argument {
+            Argument::Table(entries) => entries.len(),
+            _ => 0,
+        });
+        let groups = self.group_count.next_power_of_two() * self.program.words_per_group();
+        (groups + tables.sum::<usize>()) * size_of::<i64>()
     }
 
     /// Takes some rows, or those `selected` among them. It must be ready.
@@ -197,8 +207,7 @@ impl Folding {
             let group = Vec::from_iter(self.program.totals.iter().flat_map(start));
             self.groups = group.repeat(self.group_count.next_power_of_two());
         }
-        let positions = selected.unwrap_or_else(|| &ALL_POSITIONS[..rows.len()]);
-        kernel.run(&self.arguments, (rows, positions), &mut self.groups);
+        kernel.run(&self.arguments, (rows, selected), &mut self.groups);
     }
 }
 
@@ -208,19 +217,23 @@ impl Call {
         out: &mut Translator<'a>,
         passes: Option<Ref>,
         rows: usize,
-    ) -> Option<[usize; 2]> {
-        let Some(argument) = &self.argument else { return Some([out.count(passes); 2]) };
+    ) -> Option<Totals> {
+        let counted = |count| Some(Totals { places: [count; 2], frame: None });
+        let Some(argument) = &self.argument else { return counted(out.count(passes)) };
         if self.kind == Kind::Count
             && let Some(is_valid) = argument.as_column().and_then(|id| out.validity(id))
         {
             let counts = out.both(passes, is_valid);
-            return Some([out.count(counts); 2]);
+            return counted(out.count(counts));
         }
-        let term = out.term(argument)?;
+        let (term, frame) = match argument.as_column().and_then(|id| out.narrow_codes(id)) {
+            Some((codes, frame)) => (codes, Some(frame)),
+            None => (out.term(argument)?, None),
+        };
         let counts = out.both(passes, term.is_valid);
         let count = out.count(counts);
         let fold = match (self.kind, term.bounds) {
-            (Kind::Count, _) => return Some([count; 2]),
+            (Kind::Count, _) => return counted(count),
             (Kind::Least, None) => Fold::FloatLeast,
             (Kind::Least, Some(_)) => Fold::Least,
             (Kind::Greatest, None) => Fold::FloatGreatest,
@@ -232,13 +245,13 @@ impl Call {
                 if wraps || most <= i64::MAX.into() { Fold::Sum } else { Fold::WideSum }
             }
         };
-        Some([out.total(fold, term.value, counts), count])
+        Some(Totals { places: [out.total(fold, term.value, counts), count], frame })
     }
 
     fn states(
         &self,
         program: &Program,
-        [total, count]: [usize; 2],
+        Totals { places: [total, count], frame }: Totals,
         groups: &[&[i64]],
     ) -> Vec<ArrayRef> {
         let word = |at: usize| groups.iter().map(move |group| group[at]);
@@ -248,6 +261,18 @@ impl Call {
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
         let (at, ty) = (program.offset_of(total), &self.state_types[0]);
         let totals = match program.totals[total].0 {
+            fold if let Some((base, unit)) = frame => {
+                let value = |(codes, count): (i64, i64)| {
+                    let bases = if fold == Fold::Sum { count } else { 1 };
+                    let codes = if count > 0 { codes } else { 0 };
+                    i128::from(base) * i128::from(bases) + i128::from(unit) * i128::from(codes)
+                };
+                let values = word(at).zip(counts()).map(value);
+                match fold == Fold::Sum && *ty != DataType::Int64 {
+                    true => i128::array(values.collect(), nulls, ty),
+                    false => i64::array(values.map(|it| it as i64).collect(), nulls, ty),
+                }
+            }
             Fold::WideSum => {
                 let wide =
                     |(low, high): (i64, i64)| i128::from(high) << 64 | i128::from(low as u64);

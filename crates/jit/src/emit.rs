@@ -2,13 +2,14 @@
 //!
 //! The function takes two words for each argument (its value or address, and its mask or offset), the
 //! positions of its rows and their count, the first row, the groups' words, and the mask of a group.
+//! If the positions are null, a second loop takes that many rows in a run.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32, F64, I8, I32, I64, I128};
-use cranelift_codegen::ir::{AbiParam, InstBuilder, MemFlagsData, Type, Value};
-use cranelift_frontend::FunctionBuilder;
+use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, MemFlagsData, Type, Value};
+use cranelift_frontend::{FunctionBuilder, Variable};
 
-use crate::program::{Fold, Operation, Program, Step};
+use crate::program::{Fold, Operation, Program, Ref, Step};
 
 const WORD_BYTES: usize = size_of::<i64>();
 const PARAMETERS: usize = 6;
@@ -17,16 +18,21 @@ const READ_ONLY: MemFlagsData = WRITABLE.with_readonly();
 
 struct Emitter<'a, 'b> {
     code: &'a mut FunctionBuilder<'b>,
+    program: &'a Program,
     /// By argument.
     arguments: Vec<[Value; 2]>,
     /// By step.
     results: Vec<Value>,
+    groups: Value,
+    group_mask: Value,
+    /// The totals of a single group stay in registers.
+    registers: Vec<Variable>,
 }
 
 /// The function must be given at least one row.
 pub(crate) fn emit(program: &Program, code: &mut FunctionBuilder) {
     code.func.signature.params.extend([AbiParam::new(I64); PARAMETERS]);
-    let [entry, each_row, exit] = [(); 3].map(|()| code.create_block());
+    let [entry, picked_row, next_row, exit] = [(); 4].map(|()| code.create_block());
     code.append_block_params_for_function_params(entry);
     code.switch_to_block(entry);
     let [words, positions, count, first_row, groups, group_mask]: [Value; PARAMETERS] =
@@ -34,59 +40,48 @@ pub(crate) fn emit(program: &Program, code: &mut FunctionBuilder) {
     let arguments = (0..argument_count(program)).map(|argument| {
         [0, 1].map(|word| code.ins().load(I64, READ_ONLY, words, offset(2 * argument + word)))
     });
-    let mut out = Emitter { arguments: arguments.collect(), code, results: Vec::new() };
-    let end = out.address(positions, count, size_of::<u32>());
-    let cursor = out.code.declare_var(I64);
-    out.code.def_var(cursor, positions);
-    let totals =
-        || (0..).zip(&program.totals).map(|(at, total)| (offset(program.offset_of(at)), total));
-    // The totals of a single group stay in registers.
-    let mut registers = Vec::new();
-    for (at, (fold, _)) in totals().filter(|_| program.group.is_none()) {
-        let (register, total) = (
-            out.code.declare_var(type_of(*fold)),
-            out.code.ins().load(type_of(*fold), WRITABLE, groups, at),
-        );
+    let arguments = arguments.collect();
+    let (results, registers) = Default::default();
+    let mut out = Emitter { code, program, arguments, results, groups, group_mask, registers };
+    for (at, (fold, _)) in totals_of(program).filter(|_| program.group.is_none()) {
+        let register = out.code.declare_var(type_of(fold));
+        let total = out.code.ins().load(type_of(fold), WRITABLE, groups, at);
         out.code.def_var(register, total);
-        registers.push(register);
+        out.registers.push(register);
     }
-    out.code.ins().jump(each_row, &[]);
+    let [position, row] = [positions, first_row].map(|start| {
+        let cursor = out.code.declare_var(I64);
+        out.code.def_var(cursor, start);
+        cursor
+    });
+    let positions_end = out.address(positions, count, size_of::<u32>());
+    let rows_end = out.code.ins().iadd(first_row, count);
+    out.code.ins().brif(positions, picked_row, &[], next_row, &[]);
 
-    out.code.switch_to_block(each_row);
-    let at = out.code.use_var(cursor);
-    let position = out.code.ins().uload32(READ_ONLY, at, 0);
-    let row = out.code.ins().iadd(position, first_row);
-    for step in &program.steps {
-        let result = out.step(*step, row);
-        out.results.push(result);
-    }
-    if let Some(group) = program.group {
-        let group = out.code.ins().band(out.results[group], group_mask);
-        let words = out.address(groups, group, program.words_per_group() * WORD_BYTES);
-        for (at, (fold, step)) in totals() {
-            let total = out.code.ins().load(type_of(*fold), WRITABLE, words, at);
-            let total = out.fold(*fold, total, out.results[*step]);
-            out.code.ins().store(WRITABLE, total, words, at);
-        }
-    }
-    for (&register, (fold, step)) in registers.iter().zip(&program.totals) {
-        let total = out.code.use_var(register);
-        let total = out.fold(*fold, total, out.results[*step]);
-        out.code.def_var(register, total);
-    }
-    let stride = out.integer(size_of::<u32>() as i64);
-    let next = out.code.ins().iadd(at, stride);
-    out.code.def_var(cursor, next);
-    let has_more = out.code.ins().icmp(IntCC::NotEqual, next, end);
-    out.code.ins().brif(has_more, each_row, &[], exit, &[]);
+    out.code.switch_to_block(picked_row);
+    let at = out.code.use_var(position);
+    let picked = out.code.ins().uload32(READ_ONLY, at, 0);
+    let picked = out.code.ins().iadd(picked, first_row);
+    out.take_row(picked);
+    out.advance(position, (size_of::<u32>(), positions_end), [picked_row, exit]);
+
+    out.code.switch_to_block(next_row);
+    let current = out.code.use_var(row);
+    out.take_row(current);
+    out.advance(row, (1, rows_end), [next_row, exit]);
 
     out.code.switch_to_block(exit);
-    for (&register, (at, _)) in registers.iter().zip(totals()) {
+    for (&register, (at, _)) in out.registers.iter().zip(totals_of(program)) {
         let total = out.code.use_var(register);
         out.code.ins().store(WRITABLE, total, groups, at);
     }
     out.code.ins().return_(&[]);
     out.code.seal_all_blocks();
+}
+
+/// Each with its offset in a group.
+fn totals_of(program: &Program) -> impl Iterator<Item = (i32, (Fold, Ref))> {
+    (0..).zip(&program.totals).map(|(at, total)| (offset(program.offset_of(at)), *total))
 }
 
 pub(crate) fn argument_count(program: &Program) -> usize {
@@ -113,6 +108,42 @@ fn type_of(fold: Fold) -> Type {
 }
 
 impl Emitter<'_, '_> {
+    fn take_row(&mut self, row: Value) {
+        let program = self.program;
+        self.results.clear();
+        for step in &program.steps {
+            let result = self.step(*step, row);
+            self.results.push(result);
+        }
+        if let Some(group) = program.group {
+            let group = self.code.ins().band(self.results[group], self.group_mask);
+            let words = self.address(self.groups, group, program.words_per_group() * WORD_BYTES);
+            for (at, (fold, step)) in totals_of(program) {
+                let total = self.code.ins().load(type_of(fold), WRITABLE, words, at);
+                let total = self.fold(fold, total, self.results[step]);
+                self.code.ins().store(WRITABLE, total, words, at);
+            }
+        }
+        for (register, &(fold, step)) in self.registers.clone().into_iter().zip(&program.totals) {
+            let total = self.code.use_var(register);
+            let total = self.fold(fold, total, self.results[step]);
+            self.code.def_var(register, total);
+        }
+    }
+
+    fn advance(
+        &mut self,
+        cursor: Variable,
+        (stride, end): (usize, Value),
+        [again, exit]: [Block; 2],
+    ) {
+        let (at, stride) = (self.code.use_var(cursor), self.integer(stride as i64));
+        let next = self.code.ins().iadd(at, stride);
+        self.code.def_var(cursor, next);
+        let has_more = self.code.ins().icmp(IntCC::NotEqual, next, end);
+        self.code.ins().brif(has_more, again, &[], exit, &[]);
+    }
+
     fn integer(&mut self, value: i64) -> Value {
         self.code.ins().iconst(I64, value)
     }

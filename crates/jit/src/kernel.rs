@@ -17,14 +17,17 @@ type Function = unsafe extern "C" fn(*const [u64; 2], *const u32, u64, u64, *mut
 pub(crate) struct Kernel {
     program: Program,
     function: Function,
-    /// Owns the code.
-    module: Mutex<Option<JITModule>>,
+    _code: Mutex<Code>,
 }
+
+/// A module that is merely dropped keeps its pages for ever.
+struct Code(Option<JITModule>);
 
 impl Kernel {
     pub fn compile(program: Program) -> Result<Self, Box<dyn Error>> {
         let builder = JITBuilder::with_flags(&[("opt_level", "speed")], default_libcall_names())?;
-        let mut module = JITModule::new(builder);
+        let mut owner = Code(None);
+        let module = owner.0.insert(JITModule::new(builder));
         let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
         let mut code = FunctionBuilder::new(&mut context.func, &mut scratch);
         emit(&program, &mut code);
@@ -35,21 +38,25 @@ impl Kernel {
         let address = module.get_finalized_function(id);
         // SAFETY: `emit` gives the function six words as parameters and no result, in the host's C convention.
         let function = unsafe { std::mem::transmute::<*const u8, Function>(address) };
-        Ok(Self { program, function, module: Mutex::new(Some(module)) })
+        Ok(Self { program, function, _code: Mutex::new(owner) })
     }
 
-    /// Adds the rows at `positions` among `rows` to the totals in `groups`.
+    /// Adds the `rows`, or those at `positions` among them, to the totals in `groups`.
     ///
     /// # Panics
     /// If the arguments or the groups are not those of its program.
     pub fn run(
         &self,
         arguments: &[Argument],
-        (rows, positions): (Range<usize>, &[u32]),
+        (rows, positions): (Range<usize>, Option<&[u32]>),
         groups: &mut [i64],
     ) {
-        let Some(last) = widest!(positions.iter().copied().max()) else { return };
-        assert!((last as usize) < rows.len());
+        let count = positions.map_or(rows.len(), <[_]>::len);
+        if count == 0 {
+            return;
+        }
+        let last = positions.and_then(|positions| widest!(positions.iter().copied().max()));
+        assert!(last.is_none_or(|last| (last as usize) < rows.len()));
         let suits = |step: &Step| match *step {
             Step::Code { argument, width } => {
                 matches!(&arguments[argument], Argument::Codes(codes) if codes.len() / width >= rows.end)
@@ -79,8 +86,8 @@ impl Kernel {
         unsafe {
             (self.function)(
                 words.as_ptr(),
-                positions.as_ptr(),
-                positions.len() as u64,
+                positions.map_or(std::ptr::null(), <[_]>::as_ptr),
+                count as u64,
                 rows.start as u64,
                 groups.as_mut_ptr(),
                 group_count as u64 - 1,
@@ -89,9 +96,9 @@ impl Kernel {
     }
 }
 
-impl Drop for Kernel {
+impl Drop for Code {
     fn drop(&mut self) {
-        if let Some(module) = self.module.get_mut().take() {
+        if let Some(module) = self.0.take() {
             // SAFETY: the function is called only by `run`, which borrows the kernel.
             unsafe { module.free_memory() }
         }

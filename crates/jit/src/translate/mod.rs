@@ -156,6 +156,16 @@ impl<'a> Translator<'a> {
         }
     }
 
+    /// A column of numbers as its codes, with their base and unit, if the sum of them all fits a word.
+    pub fn narrow_codes(&mut self, id: ColumnId) -> Option<(Term, (i64, u64))> {
+        let coded = self.column(id)?.1;
+        let Meaning::Numbers { base, unit } = coded.meaning else { return None };
+        i64::try_from(coded.bounds.end().checked_mul(self.rows as u64)?).ok()?;
+        let (value, is_valid) = self.code(id)?;
+        let bounds = Some(i128::from(*coded.bounds.start())..=i128::from(*coded.bounds.end()));
+        Some((Term { value, is_valid, bounds }, (base, unit)))
+    }
+
     pub fn term(&mut self, expr: &'a Expr) -> Option<Term> {
         if let Some((_, known)) = self.terms.iter().find(|(known, _)| *known == expr) {
             return Some(known.clone());
