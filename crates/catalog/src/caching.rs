@@ -36,6 +36,12 @@ impl Table {
             .or_else(|| of(&self.properties))?
     }
 
+    /// Its rows may then change while its files and its definition do not, so nothing of it is kept.
+    pub fn has_schema_file(&self) -> bool {
+        let places = [&self.layout.serde_properties, &self.properties];
+        places.iter().any(|it| it.get("avro.schema.url").is_some_and(|url| url != "none"))
+    }
+
     pub fn has_cache_index(&self, column: &str) -> bool {
         let names = self.properties.get(CACHE_INDEX_PROPERTY).map_or("", String::as_str);
         names.split(',').any(|name| name.trim().eq_ignore_ascii_case(column))

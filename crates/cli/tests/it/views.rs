@@ -259,6 +259,43 @@ fn a_refresh_reads_only_what_has_changed_and_until_then_the_view_is_not_used_for
 }
 
 #[test]
+fn a_term_of_an_outer_join_counts_though_the_query_has_it_too() {
+    let warehouse = with_sales(Warehouse::new());
+    warehouse.rows("CREATE MATERIALIZED VIEW v AS SELECT shop, count(*) FROM sales GROUP BY shop");
+    let sql = "SELECT count(*) FROM sales s LEFT JOIN shops h ON s.shop = h.id AND region IS NULL \
+               WHERE region IS NULL";
+    assert!(assert_same_without_views(&warehouse, sql));
+}
+
+#[test]
+fn a_view_that_parses_years_without_a_century_holds_for_one_day() {
+    let warehouse = with_sales(Warehouse::new());
+    let sql = "SELECT max(to_timestamp(concat('7', CAST(item AS STRING), '-01-01'), 'yy-MM-dd')) FROM sales";
+    warehouse.rows(&format!("CREATE MATERIALIZED VIEW v AS {sql}"));
+    warehouse.rows("SET NOW_STRING='2090-01-01 00:00:00'");
+    assert!(!assert_same_without_views(&warehouse, sql));
+    assert_eq!(warehouse.rows(sql), ["2073-01-01 00:00:00"]);
+}
+
+#[test]
+fn a_view_whose_files_or_store_are_lost_is_not_used_until_it_is_refreshed() {
+    let warehouse = with_sales(Warehouse::new());
+    let sql = "SELECT item, count(*) FROM sales GROUP BY item";
+    warehouse.rows(&format!("CREATE MATERIALIZED VIEW v AS {sql}"));
+    let store = warehouse.rows("SHOW TABLES IN nyala_views").concat();
+    let files = warehouse.run(&format!("SHOW FILES IN nyala_views.{store}")).unwrap();
+    std::fs::remove_file(files[0][0].trim_start_matches("file:")).unwrap();
+    assert!(!assert_same_without_views(&warehouse, sql));
+    assert_eq!(warehouse.rows("REFRESH MATERIALIZED VIEW v"), ["Refreshed 1 of 4 part(s)."]);
+    assert!(assert_same_without_views(&warehouse, sql));
+
+    warehouse.rows("DROP DATABASE nyala_views CASCADE");
+    assert!(!assert_same_without_views(&warehouse, sql));
+    assert_eq!(warehouse.rows("REFRESH MATERIALIZED VIEW v"), ["Refreshed 4 of 4 part(s)."]);
+    assert!(assert_same_without_views(&warehouse, sql));
+}
+
+#[test]
 fn the_background_job_refreshes_a_view() {
     let warehouse = with_sales(Warehouse::new());
     warehouse.rows("CREATE MATERIALIZED VIEW v AS SELECT item, count(*) FROM sales GROUP BY item");
@@ -274,8 +311,8 @@ fn what_cannot_be_materialized_is_refused_with_the_cause_and_leaves_nothing() {
     let warehouse = with_sales(Warehouse::new());
     for (sql, cause) in [
         ("SELECT stddev(units) FROM sales", "calls stddev(), whose results cannot be merged"),
-        ("SELECT sum(units * rand()) FROM sales", "calls a function whose results vary"),
-        ("SELECT count(*) FROM sales WHERE day < day(now())", "such as now() or user()"),
+        ("SELECT sum(units * rand()) FROM sales", "whose results vary"),
+        ("SELECT count(*) FROM sales WHERE day < day(now())", "such as now()"),
         ("SELECT item FROM sales UNION ALL SELECT id FROM items", "has a set operation"),
         ("SELECT count(*) FROM sales FULL JOIN shops ON id = shop", "has a FULL JOIN"),
         ("SELECT item, rank() OVER (ORDER BY item) FROM sales", "has an analytic function"),
@@ -319,6 +356,7 @@ fn a_view_serves_those_who_may_read_its_tables_and_opens_nothing() {
         "GRANT SELECT (item) ON TABLE sales TO USER partial",
         "GRANT SELECT ON TABLE v TO USER viewer",
         "GRANT CREATE ON SERVER TO USER creator",
+        "GRANT INSERT ON SERVER TO USER writer",
     ] {
         warehouse.rows(sql);
     }
@@ -333,6 +371,7 @@ fn a_view_serves_those_who_may_read_its_tables_and_opens_nothing() {
         ("viewer", "REFRESH MATERIALIZED VIEW v"),
         ("reader", "DROP MATERIALIZED VIEW v"),
         ("reader", &format!("SELECT * FROM nyala_views.{store}")),
+        ("writer", &format!("TRUNCATE TABLE nyala_views.{store}")),
         ("creator", "CREATE MATERIALIZED VIEW w AS SELECT count(*) FROM sales"),
         ("creator", "CREATE DATABASE IF NOT EXISTS nyala_views"),
         ("creator", "CREATE TABLE nyala_views.forged (n INT)"),

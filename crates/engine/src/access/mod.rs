@@ -140,6 +140,10 @@ impl Access {
 
     /// The owner of a database or a table may do everything with it, and with what it holds.
     pub(crate) async fn allows(&self, need: Need, object: &Object) -> Result<bool> {
+        // Its tables answer the queries of others.
+        if object.parts()[0] == crate::views::DATABASE {
+            return Ok(self.sees_everyone());
+        }
         if self.is_granted(need, object) {
             return Ok(true);
         }

@@ -166,9 +166,6 @@ impl Check<'_> {
     async fn creation(&self, path: &[Ident]) -> Result<TableName> {
         let name = table_name(self.0, path)?;
         self.0.access.trail.lock().tables.insert(name.clone());
-        if name.database == views::DATABASE {
-            self.0.access.require(All, Object::SERVER).await?;
-        }
         self.0.access.require(Create, Object::named(&[&name.database])).await?;
         check_name(&path[path.len() - 1], "table/view").map(|()| name)
     }

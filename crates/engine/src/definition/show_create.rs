@@ -23,6 +23,7 @@ pub(super) fn sql(cx: &StatementContext, table: &Table, with_statistics: bool) -
         let names = table.columns.iter().map(|column| with_comment(column, ""));
         let mut stored = table.properties.clone();
         let kind = stored.remove(views::STORE_PROPERTY).map_or("VIEW", |_| "MATERIALIZED VIEW");
+        stored.remove(views::OPTIONS_PROPERTY);
         let head = format!("CREATE {kind} {} {}", quoted_name(&table.name), list(names));
         let properties = properties("TBLPROPERTIES", &stored);
         let clauses = [Some(head), comment(table), properties, Some(format!("AS\n{sql}"))];

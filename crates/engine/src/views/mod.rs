@@ -23,7 +23,9 @@ pub use self::refresh::ViewRefresher;
 pub(crate) use self::rewriting::substitute;
 pub use self::statements::ViewRow;
 pub(crate) use self::statements::run;
-pub(crate) use self::store::{DATABASE, KnownViews, STORE_PROPERTY, drop_stores_of};
+pub(crate) use self::store::{
+    DATABASE, KnownViews, OPTIONS_PROPERTY, STORE_PROPERTY, drop_stores_of,
+};
 pub use self::suggestions::Suggestion;
 use crate::definition::quoted_name;
 use crate::result_cache::reads_the_session;
@@ -60,7 +62,9 @@ fn materialization_of(cx: &StatementContext, mut bound: QueryPlan) -> Result<Mat
         .plans_mut()
         .any(|plan| plan.any(&|plan| plan.operator.exprs().into_iter().any(reads_the_session)))
     {
-        return Err(refusal("calls a function such as now() or user(), whose results vary"));
+        return Err(refusal(
+            "calls a function such as now(), user() or rand(), whose results vary",
+        ));
     }
     nyala_optimizer::rewrite(&mut bound, &quiet(cx), settings(cx))
         .map_err(|it| Error::analysis(it.to_string()))?;

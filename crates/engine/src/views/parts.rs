@@ -5,15 +5,19 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use nyala_catalog::Table;
+use nyala_expr::{Expr, Op, evaluate_constant};
 use nyala_optimizer::Materialization;
 use nyala_plan::Scan;
 use nyala_storage::{DataFile, Snapshot, digest_of};
-use nyala_types::Value;
+use nyala_types::{Type, Value};
 
-use super::store::Store;
+use super::store::{self, Store};
 use crate::Result;
 use crate::planning::partitions_read_by;
 use crate::statement::StatementContext;
+
+const TIME_PARSERS: [&str; 4] =
+    ["to_timestamp", "unix_timestamp", "cast_as_timestamp_format", "cast_as_date_format"];
 
 pub(super) struct Part {
     /// The key of its partition in the store.
@@ -29,10 +33,26 @@ pub(super) struct Parts {
     pub divided: Option<Arc<Snapshot>>,
 }
 
-impl Part {
-    pub fn is_in(&self, store: &Table) -> bool {
-        store.partition(std::slice::from_ref(&self.name)).is_some()
-    }
+/// Text that lacks a century, or some digits of its year, takes them from the clock.
+fn clock_of(cx: &StatementContext, definition: &Materialization) -> Result<Option<Value>> {
+    let parses = |has_format: &dyn Fn(&Expr) -> bool| {
+        let is_such = |node: &Expr| match (&node.op, &node.args[..]) {
+            (Op::Call(name), [_, format]) => TIME_PARSERS.contains(&&**name) && has_format(format),
+            _ => false,
+        };
+        definition.exprs().any(|expr| expr.any(&is_such))
+    };
+    let lacks_century = |format: &Expr| {
+        let text = format.as_literal().and_then(Value::as_bytes).unwrap_or_default();
+        !text.windows(4).any(|letters| letters.eq_ignore_ascii_case(b"yyyy"))
+    };
+    let today = Expr::call("current_date", Vec::new(), Type::Date);
+    let clock = match (parses(&lacks_century), parses(&|_| true)) {
+        (true, _) => today,
+        (_, true) => Expr::call("year", vec![today], Type::Int),
+        _ => return Ok(None),
+    };
+    Ok(Some(evaluate_constant(&clock, &cx.query.functions)?))
 }
 
 impl Parts {
@@ -66,7 +86,8 @@ impl Parts {
         }
         let of_shared =
             Vec::from_iter(shared.iter().map(|files| files.digest_of_rows(&files.files)));
-        let common = digest_of(&(definition.description(), &store.options, of_shared));
+        let clock = clock_of(cx, definition)?;
+        let common = digest_of(&(definition.description(), &store.options, of_shared, clock));
         let part = |digest: u128, files| Part {
             name: Value::string(format!("p{:032x}", digest_of(&(common, digest)))),
             files,
@@ -92,6 +113,12 @@ impl Parts {
     ) -> Result<Self> {
         let scans = Vec::from_iter(definition.divided_by().cloned());
         Self::list(cx, (store, definition), (&scans, false), &[]).await
+    }
+
+    /// Those that a listing of the store lacks.
+    pub fn missing_from(&self, stored: &Snapshot) -> Vec<&Part> {
+        let whole = store::whole_parts(stored);
+        self.all.iter().filter(|part| !whole.contains(&part.name)).collect()
     }
 
     /// What one of them is computed from.

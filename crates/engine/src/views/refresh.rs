@@ -2,30 +2,32 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use nyala_catalog::{Table, TableName};
 use nyala_functions::Context;
 use nyala_optimizer::Materialization;
 use nyala_options::QueryOptions;
-use nyala_storage::Disposal;
+use nyala_storage::{Disposal, Snapshot};
 use tokio::task::block_in_place;
 
 use super::definition_of;
 use super::parts::Parts;
-use super::store::Store;
-use crate::definition::quoted_name;
+use super::store::{Store, is_of_later_release};
+use crate::definition::{all_files, quoted_name};
 use crate::session::{Caller, CloseOnDrop};
 use crate::statement::StatementContext;
 use crate::{Access, Engine, Error, Query, Result, planning, write};
 
 const POOL: &str = "root.views";
+const SEAL_PERIOD: Duration = Duration::from_secs(1);
 
 /// What a store needs.
 pub(super) struct Survey {
     definition: Materialization,
     pub parts: Parts,
-    pub table: Arc<Table>,
+    pub stored: Arc<Snapshot>,
 }
 
 /// With the options that the view was made under, whatever the query's are.
@@ -57,19 +59,16 @@ impl Survey {
         let parts = Parts::of(cx, store, &definition).await?;
         let dropped =
             || Error::Execution(format!("The materialized view {} was dropped", store.view));
-        Ok(Self {
-            definition,
-            parts,
-            table: cx.engine.find_table(&store.name).await?.ok_or_else(dropped)?,
-        })
+        let table = cx.engine.find_table(&store.name).await?.ok_or_else(dropped)?;
+        Ok(Self { definition, parts, stored: all_files(cx, &table).await? })
     }
 
     pub fn stale_count(&self) -> usize {
-        self.parts.all.iter().filter(|part| !part.is_in(&self.table)).count()
+        self.parts.missing_from(&self.stored).len()
     }
 
     fn is_settled(&self) -> bool {
-        self.stale_count() == 0 && self.table.partitions.len() == self.parts.all.len()
+        self.stale_count() == 0 && self.stored.table.partitions.len() == self.parts.all.len()
     }
 }
 
@@ -85,8 +84,8 @@ pub(super) async fn refresh(
 ) -> Result<(usize, usize)> {
     let (engine, mut cx) = (Arc::clone(&access.engine), context_for(access, query, store)?);
     let _lease = engine.state.lock(&lease_name(store)).await?;
-    engine.storage.forget_listings();
-    let Survey { definition, parts, mut table } = Survey::of(&cx, store).await?;
+    let Survey { definition, parts, stored } = Survey::of(&cx, store).await?;
+    let mut table = Arc::clone(&stored.table);
     let current: HashSet<_> = parts.all.iter().map(|part| &part.name).collect();
     let outdated = table.partitions.iter().filter(|it| !current.contains(&it.values[0]));
     let outdated: HashSet<_> = outdated.map(|partition| partition.values.clone()).collect();
@@ -102,8 +101,10 @@ pub(super) async fn refresh(
         table = engine.storage.alter_table(&store.name, reshape).await?;
         engine.views.reload(&engine).await?;
     }
-    let missing = Vec::from_iter(parts.all.iter().filter(|part| !part.is_in(&table)));
-    for part in &missing {
+    let missing = parts.missing_from(&stored);
+    let (mut unsealed, mut last_seal) = (HashSet::new(), Instant::now());
+    // The newest partitions are wanted most, and an old one that fails must not hold them up.
+    for (left, part) in missing.iter().enumerate().rev() {
         cx.given_files = parts.files_of(part);
         for files in &cx.given_files {
             files.settle().await;
@@ -112,8 +113,15 @@ pub(super) async fn refresh(
         let planned = block_in_place(|| {
             planning::plan_refresh(&cx, definition.plan(&label), (&table, part.name.clone()))
         })?;
-        write::write(&cx, query, vec![planned], None).await?;
+        let written = write::write(&cx, query, vec![planned], None).await;
         query.end_commit();
+        unsealed.extend(written.is_ok().then_some(&part.name));
+        if left == 0 || written.is_err() || last_seal.elapsed() > SEAL_PERIOD {
+            let sealed = store.seal(&engine, &std::mem::take(&mut unsealed)).await;
+            written?;
+            sealed?;
+            last_seal = Instant::now();
+        }
     }
     Ok((missing.len(), parts.all.len()))
 }
@@ -164,7 +172,8 @@ impl ViewRefresher {
                 return surveyed.remove(&engine).await.map(|()| false);
             }
             let cx = context_for(Access::of_server(&engine, Arc::default()), &running, &surveyed)?;
-            Ok(!Survey::of(&cx, &surveyed).await?.is_settled())
+            let survey = Survey::of(&cx, &surveyed).await?;
+            Ok(!survey.is_settled() && !is_of_later_release(&survey.stored.table))
         };
         if !self.0.threads.foreground.spawn(survey).await?? {
             return Ok(false);

@@ -92,7 +92,7 @@ async fn use_view(
         table.partitions.iter().positions(|it| names.contains(&it.values[0])).collect()
     };
     let stored = cx.engine.storage.snapshot(&store.name, &needed).await.map_err(Error::from)?;
-    let stale = parts.all.iter().filter(|part| !part.is_in(&stored.table)).count();
+    let stale = parts.missing_from(&stored).len();
     if stale > 0 || ![&table, &stored.table].iter().all(|table| store.suits(table, definition)) {
         return Err(objection(format!(
             "it is out of date in {stale} of the {} part(s) needed",

@@ -2,25 +2,28 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
+use nyala_catalog::Table;
 use nyala_syntax::ast::Ident;
 use nyala_syntax::statement::{CreateView, ViewStatement};
 use nyala_types::{Field, Type, Value};
 use serde::Serialize;
-use tokio::task::block_in_place;
+use tokio::runtime::Handle;
+use tokio::task::{JoinHandle, block_in_place};
 
 use super::refresh::{Survey, context_for, refresh};
-use super::store::{STORE_PROPERTY, Store};
-use super::{is_materialized, materialization_of, quiet};
+use super::store::{OPTIONS_PROPERTY, STORE_PROPERTY, Store};
+use super::{definition_of, is_materialized, materialization_of, quiet};
 use crate::definition::{self, error_at};
 use crate::rows::Rows;
 use crate::statement::StatementContext;
-use crate::{Access, Error, Query, Result, planning};
+use crate::{Access, Engine, Error, Query, Result, planning};
 
 #[derive(Debug, Serialize)]
 pub struct ViewRow {
     pub database: String,
     pub name: String,
-    /// FRESH, STALE or BROKEN.
+    /// FRESH, STALE or BROKEN; UNKNOWN to a user who may not read it.
     pub state: &'static str,
     pub parts: usize,
     pub stale_parts: usize,
@@ -38,13 +41,10 @@ pub(crate) async fn run(
         ViewStatement::Create(create) => self::create(cx, query, *create).await,
         ViewStatement::Refresh(path) => {
             let view = definition::existing_view(cx, &path, "REFRESH MATERIALIZED VIEW").await?;
-            let stores = cx.engine.views.reload(&cx.engine).await?;
-            let is_own = |store: &&Store| {
-                store.view == view.name && view.property(STORE_PROPERTY) == Some(&store.name.table)
-            };
-            let store = stores.iter().find(is_own).ok_or_else(|| not_materialized(&path))?;
+            let store = store_of(cx, &view).await?.ok_or_else(|| not_materialized(&path))?;
             announce(query)?;
-            let (computed, all) = refresh(cx.access.clone(), query, store).await?;
+            cx.engine.storage.forget_listings();
+            let (computed, all) = refresh(cx.access.clone(), query, &store).await?;
             Ok(Rows::summary(format!("Refreshed {computed} of {all} part(s).")))
         }
         ViewStatement::Drop { view, if_exists } => {
@@ -68,6 +68,47 @@ pub(crate) async fn run(
     }
 }
 
+/// One that has been lost is made again.
+async fn store_of(cx: &StatementContext, view: &Table) -> Result<Option<Store>> {
+    let Some(name) = view.property(STORE_PROPERTY) else { return Ok(None) };
+    let stores = cx.engine.views.reload(&cx.engine).await?;
+    if let Some(store) = stores.iter().find(|store| store.name.table == name) {
+        return Ok((store.view == view.name).then(|| store.clone()));
+    }
+    let definition = block_in_place(|| definition_of(cx, cx.access.clone(), &view.name))?;
+    let options = view.property(OPTIONS_PROPERTY).unwrap_or_default();
+    let store = Store::new(&view.name, &definition, options.to_owned());
+    let name_it = |view: &mut Table| {
+        store.attach_to(view);
+        Result::<_>::Ok(())
+    };
+    cx.engine.storage.alter_table(&view.name, name_it).await?;
+    store.create(&cx.engine, &definition).await?;
+    Ok(Some(store))
+}
+
+/// Takes back a CREATE that fails or is cancelled.
+struct Undo(Option<(Arc<Engine>, Store)>);
+
+impl Undo {
+    fn start(&mut self) -> Option<JoinHandle<Result<()>>> {
+        let (engine, store) = self.0.take()?;
+        Some(Handle::try_current().ok()?.spawn(async move {
+            // By now the name may be another's.
+            if store.view(&engine).await?.is_some() {
+                engine.storage.drop_table(&store.view).await?;
+            }
+            store.remove(&engine).await
+        }))
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        self.start();
+    }
+}
+
 fn not_materialized(path: &[Ident]) -> Error {
     error_at(path[0].at, format!("{} is not a materialized view", path[path.len() - 1].name))
 }
@@ -81,7 +122,7 @@ fn announce(query: &Query) -> Result<()> {
 
 async fn create(cx: &StatementContext, query: &Arc<Query>, create: CreateView) -> Result<Rows> {
     const EXISTS: &str = "View already exists.";
-    let (engine, path, if_not_exists) = (&cx.engine, create.name.clone(), create.if_not_exists);
+    let (engine, if_not_exists) = (&cx.engine, create.if_not_exists);
     let bound = block_in_place(|| {
         planning::bind_as(cx.access.clone(), &quiet(cx), &create.definition.query)
     });
@@ -90,12 +131,13 @@ async fn create(cx: &StatementContext, query: &Arc<Query>, create: CreateView) -
     };
     let materialization = block_in_place(|| materialization_of(cx, bound?))?;
     let store = Store::new(&view.name, &materialization, cx.options.meaning());
-    view.properties.insert(STORE_PROPERTY.to_owned(), store.name.table.clone());
+    store.attach_to(&mut view);
     // The view comes first, since a store that has none is dropped.
     query.begin_commit()?;
     if !definition::was_created(engine.catalog.create_table(view).await, if_not_exists)? {
         return Ok(Rows::summary(EXISTS));
     }
+    let mut undo = Undo(Some((Arc::clone(engine), store.clone())));
     let fill = async {
         store.create(engine, &materialization).await?;
         query.end_commit();
@@ -103,9 +145,10 @@ async fn create(cx: &StatementContext, query: &Arc<Query>, create: CreateView) -
         refresh(Access::of_server(engine, Arc::default()), query, &store).await
     };
     if let Err(error) = fill.await {
-        definition::drop_view(cx, &path, true).await.ok();
+        OptionFuture::from(undo.start()).await;
         return Err(error);
     }
+    undo.0 = None;
     Ok(Rows::summary("Materialized view has been created."))
 }
 
@@ -125,7 +168,7 @@ pub(super) async fn list(
         if !access.sees_all_of(&view).await? {
             continue;
         }
-        let cx = context_for(Access::of_server(engine, Arc::default()), query, store)?;
+        let cx = context_for(access.clone(), query, store)?;
         let mut row = ViewRow {
             database: view.name.database.clone(),
             name: view.name.table.clone(),
@@ -139,18 +182,10 @@ pub(super) async fn list(
             Ok(survey) => {
                 (row.parts, row.stale_parts) = (survey.parts.all.len(), survey.stale_count());
                 row.state = if row.stale_parts == 0 { "FRESH" } else { "STALE" };
-                row.bytes = definition::all_files(&cx, &survey.table)
-                    .await?
-                    .files
-                    .iter()
-                    .map(|it| it.bytes)
-                    .sum();
+                row.bytes = survey.stored.files.iter().map(|file| file.bytes).sum();
             }
-            // It may name the view's tables and their files.
-            Err(error) if access.sees_everyone() || view.owner.name == access.user() => {
-                row.error = error.to_string()
-            }
-            Err(_) => {}
+            Err(Error::Authorization(_)) => row.state = "UNKNOWN",
+            Err(error) => row.error = error.to_string(),
         }
         rows.push(row);
     }

@@ -1,13 +1,14 @@
 //! The tables that hold the rows of materialized views, which are also the list of those views.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use nyala_catalog::{Column, Database, FileFormat, Layout, Owner, Table, TableName};
+use nyala_catalog::{Column, Database, FileFormat, Layout, Owner, Partition, Table, TableName};
 use nyala_optimizer::Materialization;
-use nyala_storage::Disposal;
-use nyala_types::Type;
+use nyala_storage::{DataFile, Disposal, Snapshot};
+use nyala_types::{Type, Value};
 use parking_lot::Mutex;
 
 use crate::session::SERVER_USER;
@@ -20,7 +21,13 @@ pub(crate) const STORE_PROPERTY: &str = "nyala.view.store";
 /// Of a store: its view, the tables that this reads, and the options that it was made under.
 const VIEW_PROPERTY: &str = "nyala.store.view";
 const TABLES_PROPERTY: &str = "nyala.store.tables";
-const OPTIONS_PROPERTY: &str = "nyala.store.options";
+/// The view has it too, in case its store is lost.
+pub(crate) const OPTIONS_PROPERTY: &str = "nyala.store.options";
+/// Each release gives the parts other names.
+const RELEASE_PROPERTY: &str = "nyala.store.release";
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// Of a part, once it is written: the size of its files. So none is taken for empty that has lost them.
+const BYTES_PROPERTY: &str = "nyala.part.bytes";
 const PART_KEY: &str = "part";
 /// A view that another coordinator has made may go unused for so long.
 const MAX_AGE: Duration = Duration::from_secs(2);
@@ -63,6 +70,7 @@ impl Store {
     /// Whether the table has the columns and properties that [`Self::shape`] gives.
     pub fn suits(&self, table: &Table, definition: &Materialization) -> bool {
         table.data_columns().iter().map(|column| &column.ty).eq(&definition.stored_types())
+            && table.property(RELEASE_PROPERTY) == Some(RELEASE)
             && Self::of(table).is_some_and(|stored| stored.tables == self.tables)
     }
 
@@ -79,6 +87,7 @@ impl Store {
             (VIEW_PROPERTY, self.view.to_string()),
             (TABLES_PROPERTY, self.tables.join(",")),
             (OPTIONS_PROPERTY, self.options.clone()),
+            (RELEASE_PROPERTY, RELEASE.to_owned()),
         ];
         let given = properties.into_iter().filter(|(_, value)| !value.is_empty());
         table.properties.extend(given.map(|(key, value)| (key.to_owned(), value)));
@@ -106,6 +115,31 @@ impl Store {
         engine.views.reload(engine).await.map(drop)
     }
 
+    pub fn attach_to(&self, view: &mut Table) {
+        view.properties.insert(STORE_PROPERTY.to_owned(), self.name.table.clone());
+        view.properties.remove(OPTIONS_PROPERTY);
+        if !self.options.is_empty() {
+            view.properties.insert(OPTIONS_PROPERTY.to_owned(), self.options.clone());
+        }
+    }
+
+    /// Notes the sizes of parts that have just been written.
+    pub async fn seal(&self, engine: &Engine, parts: &HashSet<&Value>) -> Result<()> {
+        let is_new = |partition: &Partition| parts.contains(&partition.values[0]);
+        let new = |table: &Table| table.partitions.iter().positions(is_new).collect();
+        let stored = engine.storage.snapshot(&self.name, &new).await?;
+        let sizes = sizes_of_parts(&stored);
+        engine.catalog.table_to_change(&self.name, &is_new).await?;
+        let note = |table: &mut Table| {
+            for partition in table.partitions.iter_mut().filter(|it| is_new(it)) {
+                let bytes = sizes.get(&partition.values[0]).unwrap_or(&0);
+                partition.properties.insert(BYTES_PROPERTY.to_owned(), bytes.to_string());
+            }
+            Result::<_>::Ok(())
+        };
+        engine.storage.alter_table(&self.name, note).await
+    }
+
     /// `None` if it has been dropped, or its name now belongs to another.
     pub async fn view(&self, engine: &Engine) -> Result<Option<Arc<Table>>> {
         let view = engine.catalog.table(&self.view).await?;
@@ -117,6 +151,28 @@ impl Store {
         engine.storage.column_cache.forget_table(&self.name);
         engine.views.reload(engine).await.map(drop)
     }
+}
+
+/// During an upgrade, two releases would otherwise keep dropping each other's parts.
+pub(super) fn is_of_later_release(store: &Table) -> bool {
+    let numbers = |text: &str| Vec::from_iter(text.split('.').map(|it| it.parse::<u32>().ok()));
+    store.property(RELEASE_PROPERTY).is_some_and(|release| numbers(release) > numbers(RELEASE))
+}
+
+fn sizes_of_parts(stored: &Snapshot) -> HashMap<&Value, u64> {
+    let sized =
+        |file: &DataFile| Some((&stored.table.partitions[file.partition?].values[0], file.bytes));
+    stored.files.iter().filter_map(sized).into_grouping_map().sum()
+}
+
+/// The names of those in a listing that have all their files.
+pub(super) fn whole_parts(stored: &Snapshot) -> HashSet<&Value> {
+    let sizes = sizes_of_parts(stored);
+    let is_whole = |partition: &&Partition| {
+        let noted = partition.properties.get(BYTES_PROPERTY).and_then(|it| it.parse().ok());
+        noted == Some(*sizes.get(&partition.values[0]).unwrap_or(&0))
+    };
+    stored.table.partitions.iter().filter(is_whole).map(|it| &it.values[0]).collect()
 }
 
 /// For a view that has just been dropped. A store that stays is left to the background job.

@@ -132,8 +132,10 @@ impl Block {
                 .filter_map(|(id, other)| Some((id, Expr::column(other, own(&id)?.0.ty.clone()))));
             let to_other_side: HashMap<_, _> = to_other_side.collect();
             terms.retain(|term| {
+                let carried = substituted(term, &to_other_side);
                 equated_columns(term).is_some()
-                    || !self.terms.contains(&substituted(term, &to_other_side))
+                    || carried.columns().iter().any(|id| own(id).is_some())
+                    || !self.terms.contains(&carried)
             });
         }
     }
@@ -142,6 +144,8 @@ impl Block {
 fn source_of(scan: &Scan) -> Result<Source, Obstacle> {
     if scan.table.is_system() || scan.sample.is_some() {
         Err("reads a system table or a sample")
+    } else if scan.table.has_schema_file() {
+        Err("reads a table that has an avro.schema.url")
     } else if scan.columns.iter().any(|(column, _)| column.ty.is_nested()) {
         Err("reads a nested column")
     } else {

@@ -12,6 +12,7 @@ use super::Materialization;
 use super::block::{Block, Equals, Source};
 use super::definition::{is_placed, optional_columns, places_of};
 use crate::implication::rejects_nulls;
+use crate::{looked_up_keys, matching_buckets};
 
 /// Its errors are sentences about the view, as "it".
 pub(super) struct Cover<'a> {
@@ -79,6 +80,12 @@ impl<'a> Cover<'a> {
             return Err("it has groups, and the query needs single rows".to_owned());
         }
         let further_terms = self.further_terms()?;
+        let is_narrow = |scan: &Scan| {
+            looked_up_keys(scan).is_some() || matching_buckets(scan, &scan.table).is_some()
+        };
+        if self.view.parts.is_none() && is_narrow(&self.block.sources[self.matches[0]].scan) {
+            return Err("it would be read whole, and the query looks up a few keys".to_owned());
+        }
         let mut plan = self.scan();
         let others =
             self.block.sources.iter().enumerate().filter(|(at, _)| !self.matches.contains(at));

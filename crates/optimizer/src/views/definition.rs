@@ -168,6 +168,12 @@ impl Materialization {
         self.divider.map(|place| &self.sources[place].scan)
     }
 
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        let of_joins = self.sources.iter().flat_map(|source| source.outer_terms.iter().flatten());
+        let arguments = self.parts.iter().flatten().flat_map(|(_, args)| args);
+        self.terms.iter().chain(&self.keys).chain(of_joins).chain(arguments)
+    }
+
     pub fn stored_types(&self) -> Vec<Type> {
         let of_parts = self.parts.iter().flatten().map(|(function, _)| function.returns.clone());
         self.keys.iter().map(|key| key.ty.clone()).chain(of_parts).collect()
