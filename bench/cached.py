@@ -78,13 +78,13 @@ def main() -> None:
             node = stack.enter_context(
                 server.running(args.binary, folder, offset, folder / "log", flags)
             )
-            run = engines.nyala(lineitem, node.port, [], stats=True)
+            engines.nyala(lineitem, node.port, [], stats=True)
             sessions.setdefault("Parquet", NyalaSession(node.port, use))
+            sessions[tier] = NyalaSession(node.port, use, "SET COLUMN_CACHE=true")
             start = time.perf_counter()
-            run(f"ALTER TABLE lineitem SET CACHED IN '{tier}'")
+            sessions[tier].rows(f"ALTER TABLE lineitem SET CACHED IN '{tier}'")
             megabytes = node.metric(f"nyala_column_cache_{tier}_bytes") / 1e6
             print(f"Loaded {megabytes:.0f} MB into {tier} in {time.perf_counter() - start:.0f} s")
-            sessions[tier] = NyalaSession(node.port, use, "SET COLUMN_CACHE=true")
         compare_scans(sessions, args.runs)
         time_look_ups(sessions["memory"], sessions["Parquet"], int(200_000 * args.scale))
         for session in sessions.values():

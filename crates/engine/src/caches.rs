@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nyala_storage::ColumnCache;
 
@@ -39,6 +40,11 @@ pub(crate) fn open(
 }
 
 impl Engine {
+    /// Drops the pinned segments that no table wants any more, unless that was done within the `pause`.
+    pub async fn review_cache_pins(&self, pause: Duration) {
+        self.storage.review_pins(pause).await;
+    }
+
     pub(crate) fn cache_metrics(&self) -> [Metric; 6] {
         let usage = self.storage.column_cache.usage();
         [

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::take;
 use nyala_exec::unshared;
 use nyala_expr::{Expr, Op, evaluate_constant};
 use nyala_functions::Context;
@@ -23,6 +24,8 @@ const MAX_BYTES: usize = 256 << 20;
 const MEMORY_SHARE: usize = 32;
 const RESULT_SHARE: usize = 16;
 const OVERHEAD_BYTES: usize = 1 << 10;
+/// The aggregates that draw their values at random.
+const SAMPLING: [&str; 3] = ["appx_median", "histogram", "sample"];
 
 pub(crate) struct ResultCache {
     entries: Cache<u128, Answer>,
@@ -53,8 +56,11 @@ pub(crate) fn digest_of_query(cx: &StatementContext, query: &QueryPlan) -> Optio
     for plan in query.plans_mut() {
         plan.walk_up_mut(&mut |plan| {
             if let Operator::Scan(scan) = &plan.operator {
-                is_repeatable &= !scan.table.is_system();
+                is_repeatable &= !scan.table.is_system() && !scan.table.has_schema_file();
                 tables.push(scan.table.name.clone());
+            }
+            if let Operator::Aggregate { calls, .. } = &plan.operator {
+                is_repeatable &= !calls.iter().any(|it| SAMPLING.contains(&&*it.function.name));
             }
             for expr in plan.operator.exprs_mut() {
                 is_repeatable &= !expr.any(&|node| node.op != Op::RowId && node.op.is_volatile());
@@ -141,7 +147,10 @@ impl ResultCache {
 impl Recording {
     /// `None` once the result is too large.
     pub fn with(mut self, batch: &RecordBatch) -> Option<Self> {
-        let columns = batch.columns().iter().map(unshared).collect::<Result<_, _>>().ok()?;
+        // A slice would keep a whole segment of the column cache alive.
+        let all = UInt32Array::from_iter_values(0..batch.num_rows() as u32);
+        let copied = |column: &ArrayRef| unshared(&take(column, &all, None).ok()?).ok();
+        let columns = batch.columns().iter().map(copied).collect::<Option<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         let copy = RecordBatch::try_new_with_options(batch.schema(), columns, &options).ok()?;
         self.bytes += copy.get_array_memory_size();

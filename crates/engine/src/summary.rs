@@ -49,7 +49,8 @@ impl OperatorSummary {
 
     /// One of its metrics as a number, or 0.
     pub fn amount(&self, metric: &str) -> u64 {
-        self.amounts.iter().find(|(name, _)| name == metric).map_or(0, |(_, amount)| *amount)
+        let is_it = |name: &String| name.rsplit('.').next() == Some(metric);
+        self.amounts.iter().find(|(name, _)| is_it(name)).map_or(0, |(_, amount)| *amount)
     }
 
     pub fn time(&self) -> Duration {
@@ -223,6 +224,10 @@ fn add_to_instances(instances: &mut Vec<InstanceSummary>, metrics: &MetricsSet, 
             MetricValue::OutputRows(rows) if gives_rows => instance.rows += rows.value() as u64,
             MetricValue::ElapsedCompute(time) => {
                 instance.time += Duration::from_nanos(time.value() as u64);
+            }
+            // They pass beside the step's other operators.
+            rows if !gives_rows && rows.name() == "reduced_rows" => {
+                instance.rows += rows.as_usize() as u64;
             }
             peak if peak.name() == "peak_memory" => {
                 instance.peak_memory_bytes += peak.as_usize() as u64;

@@ -1,8 +1,9 @@
-//! Work that a server does unasked. Each job runs in one process of a cluster at a time.
+//! Work that a server does unasked. Each job that writes runs in one process of a cluster at a time.
 
 mod compaction;
 mod kafka;
 mod loading;
+mod pins;
 mod schedule;
 mod statistics;
 mod views;
@@ -21,6 +22,7 @@ pub async fn run_all(engine: &Arc<Engine>) {
         keep_statistics(engine),
         keep_compacting(engine),
         keep_loading(engine),
-        keep_refreshing(engine)
+        keep_refreshing(engine),
+        pins::keep_reviewing_pins(engine)
     );
 }

@@ -97,7 +97,7 @@ impl Dispatch {
                 channel,
                 forward.clone(),
                 Arc::clone(&reports),
-                Arc::clone(query),
+                Arc::clone(&cx.query),
             ));
         }
         let mut dispatch = Self {
@@ -201,10 +201,10 @@ async fn listen(
     mut channel: Channel,
     events: mpsc::UnboundedSender<Event>,
     reports: Reports,
-    query: Arc<Query>,
+    query: Arc<nyala_exec::QueryContext>,
 ) {
     let take_in = |report: Report| {
-        report.warnings.iter().for_each(|warning| query.origin.functions.warn(warning));
+        report.warnings.iter().for_each(|warning| query.functions.warn(warning));
         reports.lock()[rank] = report;
     };
     loop {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use itertools::Itertools;
 use nyala_catalog::{CACHE_INDEX_PROPERTY, CACHE_PROPERTY, Partition, Table, Tier};
+use nyala_functions::Context;
 use nyala_storage::Snapshot;
 use nyala_syntax::ast::Ident;
 use nyala_syntax::quote_name;
@@ -108,6 +109,11 @@ pub(crate) async fn set_caching(
             "The column cache has no folder: --column-cache-ssd is 0, or another process is using it".to_owned(),
         ));
     }
+    if tier.is_some() && table.has_schema_file() {
+        let message =
+            "A table with an avro.schema.url cannot be cached: that file could change unnoticed";
+        return Err(error_at(path[0].at, message));
+    }
     query.begin_commit()?;
     let changes = |partition: &Partition| {
         is_picked(partition)
@@ -145,12 +151,14 @@ async fn load(cx: &StatementContext, query: &Arc<Query>, files: Arc<Snapshot>) -
     let columns = files.table.data_columns().iter().filter(|column| !column.ty.is_nested());
     let counts = columns.map(|column| format!(", count({})", quote_name(&column.name))).join("");
     let sql = format!("SELECT count(*){counts} FROM {}", quoted_name(&files.table.name));
-    // The user needs no SELECT, and sees no value.
-    let mut cx = StatementContext::new(Access::of_server(&cx.engine, Arc::default()), query)?;
-    let options = &mut cx.options;
+    // The user needs no SELECT, and sees no value, not even in a warning.
+    let (own, mut options) = (&cx.query.functions, cx.options.clone());
     (options.column_cache, options.disable_codegen, options.disable_data_cache) =
         (true, true, false);
     (options.materialized_view_rewrite, options.abort_on_error) = (false, false);
+    let quiet = Context { warnings: Arc::default(), ..own.clone() };
+    let server = Access::of_server(&cx.engine, Arc::default());
+    let mut cx = StatementContext::with(server, options, quiet, &query.pool)?;
     cx.given_files = vec![files];
     let planned = block_in_place(|| planning::plan_query(&cx, &nyala_syntax::parse_query(&sql)?))?;
     let tentative = cx.lower_tentatively(query, &planned)?;
@@ -167,7 +175,7 @@ async fn load(cx: &StatementContext, query: &Arc<Query>, files: Arc<Snapshot>) -
     let steps = query.summary();
     let total = |metric| steps.iter().map(|step| step.amount(metric)).sum::<u64>();
     if let left_out @ 1.. = total("segments_left_out") {
-        cx.query.functions.warn(format!(
+        own.warn(format!(
             "{left_out} segment(s) are not cached, as there is no room for them. See --column-cache-memory and --column-cache-ssd"
         ));
     }

@@ -28,6 +28,7 @@ pub(super) struct Header {
     pub bloom: Option<Part>,
     /// The rows that have values, in the order of those.
     pub index: Option<Part>,
+    pub directory: Option<Part>,
     /// Those that reading the file gave.
     pub warnings: Vec<String>,
 }

@@ -14,6 +14,7 @@ use nyala_jit::{Coded, Codes, Meaning};
 use nyala_types::{Type, Value};
 
 use super::blob::{BlobWriter, Block, Coding, Form, Header};
+use super::index::directory_of;
 use super::segment::block_rows;
 use super::{Segment, bloom};
 use crate::formats::Decoded;
@@ -228,8 +229,11 @@ fn coded_header(coded: Coded, is_indexed: bool, writer: &mut BlobWriter) -> Head
         .then(|| bloom::build((0..rows).map(|row| bloom::hash_of_code(codes.at(row))), rows));
     let index = (is_indexed && coded.is_ordered()).then(|| {
         let pairs = (0..rows).filter(is_valid).map(|row| (codes.at(row), row as u32));
-        Buffer::from_iter(pairs.sorted_unstable().map(|(_, row)| row))
+        let pairs = Vec::from_iter(pairs.sorted_unstable());
+        let directory = directory_of(pairs.iter().map(|(code, _)| *code), &coded.bounds);
+        (Buffer::from_iter(pairs.iter().map(|(_, row)| *row)), Buffer::from_vec(directory))
     });
+    let (index, directory) = index.unzip();
     let meaning = match &coded.meaning {
         &Meaning::Numbers { base, unit } => Coding::Numbers { base, unit },
         Meaning::Dictionary(values) => {
@@ -249,6 +253,7 @@ fn coded_header(coded: Coded, is_indexed: bool, writer: &mut BlobWriter) -> Head
         blocks: block_rows(rows).map(block_of).collect(),
         bloom: bloom.map(|words| writer.part(Buffer::from_vec(words))),
         index: index.map(|rows| writer.part(rows)),
+        directory: directory.map(|starts| writer.part(starts)),
         warnings: Vec::new(),
     }
 }
@@ -292,6 +297,7 @@ fn plain_header(
         blocks,
         bloom: hashes.map(|hashes| writer.part(Buffer::from_vec(bloom::build(hashes, rows)))),
         index: index.map(|rows| writer.part(rows)),
+        directory: None,
         warnings: Vec::new(),
     })
 }

@@ -10,6 +10,7 @@ mod bloom;
 mod demand;
 mod encode;
 mod folder;
+mod index;
 mod interval;
 mod ledger;
 mod review;
@@ -128,6 +129,8 @@ pub(crate) struct Permit<'a> {
     /// It may push out the entries below this.
     precedence: Rank,
     scaffold_bytes: u64,
+    /// If not, the segment stays as hot as it is.
+    is_used: bool,
 }
 
 impl ColumnCache {
@@ -285,7 +288,12 @@ impl ColumnCache {
         if !state.building.insert(request.key) {
             return Err(Refusal::Unwanted);
         }
-        Ok(Permit { cache: self, request: request.clone(), precedence, scaffold_bytes: 0 })
+        let request = request.clone();
+        Ok(Permit { cache: self, request, precedence, scaffold_bytes: 0, is_used: false })
+    }
+
+    pub(crate) fn is_memory_full_of_pins(&self, bytes: u64) -> bool {
+        !self.has_memory_for(bytes, Rank::PINNED)
     }
 
     fn has_memory_for(&self, bytes: u64, precedence: Rank) -> bool {
@@ -356,6 +364,7 @@ impl State {
 impl Permit<'_> {
     /// False if the memory cannot be had without pushing out a segment that has precedence.
     pub fn grow(&mut self, bytes: u64) -> bool {
+        self.is_used = true;
         let cache = self.cache;
         let room = cache.room_bytes();
         let pushed_out =
@@ -369,6 +378,7 @@ impl Permit<'_> {
 
     /// Gives the best tier that has taken it.
     pub async fn keep(mut self, segment: &Arc<Segment>) -> Option<Tier> {
+        self.is_used = true;
         self.cache.scaffold_bytes.fetch_sub(std::mem::take(&mut self.scaffold_bytes), Relaxed);
         let Self { cache, request, precedence, .. } = &self;
         if request.pin == Some(Tier::Ssd) && cache.keep_on_disk(request, segment, *precedence).await
@@ -387,6 +397,8 @@ impl Drop for Permit<'_> {
         self.cache.scaffold_bytes.fetch_sub(self.scaffold_bytes, Relaxed);
         let mut state = self.cache.state.lock();
         state.building.remove(&self.request.key);
-        state.demand.forget(&self.request.key);
+        if self.is_used {
+            state.demand.forget(&self.request.key);
+        }
     }
 }

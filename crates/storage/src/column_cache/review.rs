@@ -11,6 +11,8 @@ use super::ledger::Entry;
 use super::{ColumnCache, Key};
 use crate::{Error, Snapshot, Storage};
 
+const REST_FACTOR: u32 = 20;
+
 impl ColumnCache {
     pub fn forget_table(&self, table: &TableName) {
         self.forget(table, |_, _| true);
@@ -52,7 +54,7 @@ impl ColumnCache {
     /// The tables that have pinned segments, unless they were last asked for within `pause`.
     fn tables_to_review(&self, pause: Duration) -> BTreeSet<Arc<TableName>> {
         let mut state = self.state.lock();
-        if state.reviewed.is_some_and(|at| at.elapsed() < pause) {
+        if state.reviewed.is_some_and(|at| Instant::now() < at + pause) {
             return BTreeSet::new();
         }
         state.reviewed = Some(Instant::now());
@@ -64,9 +66,13 @@ impl ColumnCache {
 }
 
 impl Storage {
-    pub(crate) async fn review_pins(&self, pause: Duration) {
+    /// Unless that was last done within the `pause`. A slow review puts the next off for longer.
+    pub async fn review_pins(&self, pause: Duration) {
+        let started = Instant::now();
         for table in self.column_cache.tables_to_review(pause) {
             self.review_pins_of(&table).await;
+            self.column_cache.state.lock().reviewed =
+                Some(started + started.elapsed() * REST_FACTOR);
         }
     }
 

@@ -9,11 +9,13 @@ use arrow::compute::concat;
 use arrow::datatypes::Decimal128Type;
 use arrow::error::ArrowError;
 use bytes::Bytes;
+use itertools::Itertools;
 use nyala_functions::gather;
 use nyala_jit::{Coded, Codes, Meaning};
 use nyala_types::{Type, Value};
 
 use super::blob::{BlobReader, Block, Coding, Form, aligned_copy};
+use super::index::Index;
 use super::{Interval, bloom};
 use crate::formats::{Decoded, Window};
 
@@ -25,7 +27,7 @@ pub(crate) struct Segment {
     pub warnings: Vec<String>,
     values: Values,
     bloom: Option<ScalarBuffer<u64>>,
-    index: Option<ScalarBuffer<u32>>,
+    index: Option<Index>,
     blob: Bytes,
     ty: Type,
 }
@@ -66,8 +68,9 @@ impl Segment {
                 )
             }
         };
-        let (bloom, index) =
-            (part(&header.bloom)?.map(Into::into), part(&header.index)?.map(Into::into));
+        let (bloom, directory) =
+            (part(&header.bloom)?.map(Into::into), part(&header.directory)?.map(Into::into));
+        let index = part(&header.index)?.map(|rows| Index { rows: rows.into(), directory });
         let (rows, blocks, warnings) = (header.rows, header.blocks, header.warnings);
         Some(Self { rows, blocks, warnings, values, bloom, index, blob, ty: ty.clone() })
     }
@@ -168,31 +171,28 @@ impl Segment {
 
     /// The rows whose values are in these intervals, in order, if it has an index and they are at most `most`.
     pub fn indexed_rows(&self, intervals: &[Interval], most: usize) -> Option<Vec<u32>> {
-        let (index, mut rows) = (self.index.as_ref()?, Vec::new());
-        for interval in intervals {
-            let order = |row: u32| move |value: &Value| self.order_of_row(row as usize, value);
-            let rest = &index[index.partition_point(|&row| interval.follows(order(row)))..];
-            // Few rows are expected, so the end is looked for nearby first.
-            let is_within = |row: &u32| !interval.precedes(order(*row));
-            let reach = std::iter::successors(Some(1), |reach| Some(reach * 8));
-            let reach =
-                reach.into_iter().find(|&it| rest.get(it - 1).is_none_or(|row| !is_within(row)))?;
-            let count = rest[..reach.min(rest.len())].partition_point(is_within);
-            if rows.len() + count > most {
-                return None;
+        let index = self.index.as_ref()?;
+        let found: Vec<&[u32]> = match &self.values {
+            Values::Coded(Coded { codes, bounds, .. }) => {
+                let runs = self.codes_within(intervals)?;
+                let rows_with = |run| index.rows_with(run, bounds, |row| codes.at(row));
+                runs.iter().map(rows_with).collect::<Option<_>>()?
             }
-            rows.extend_from_slice(&rest[..count]);
-        }
-        rows.sort_unstable();
-        rows.dedup();
-        Some(rows)
-    }
-
-    fn order_of_row(&self, row: usize, value: &Value) -> Ordering {
-        match &self.values {
-            Values::Coded(coded) => order_of_code(coded, coded.codes.at(row), value),
-            Values::Plain(blocks) => order_in(&blocks[row / BLOCK_ROWS], row % BLOCK_ROWS, value),
-        }
+            Values::Plain(blocks) => {
+                let order = |&row: &u32| {
+                    let (block, row) = (row as usize / BLOCK_ROWS, row as usize % BLOCK_ROWS);
+                    move |value: &Value| order_in(&blocks[block], row, value)
+                };
+                let rows_within = |interval: &Interval| {
+                    let first = index.rows.partition_point(|row| interval.follows(order(row)));
+                    let rest = &index.rows[first..];
+                    &rest[..rest.partition_point(|row| !interval.precedes(order(row)))]
+                };
+                intervals.iter().map(rows_within).collect()
+            }
+        };
+        let is_few = found.iter().map(|rows| rows.len()).sum::<usize>() <= most;
+        is_few.then(|| found.concat().into_iter().sorted_unstable().dedup().collect())
     }
 }
 

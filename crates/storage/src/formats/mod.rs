@@ -24,7 +24,7 @@ use nyala_catalog::{FileFormat, Table};
 use nyala_functions::{Context, Vector, cast_kernel};
 use nyala_types::Type;
 pub use problem::FormatError;
-pub(crate) use problem::{Flaw, FlawKind, Origin, Problem};
+pub(crate) use problem::{Flaw, FlawKind, Origin, Problem, warn_again};
 pub(crate) use window::{Decoded, Window};
 
 use self::parquet::ParquetWriter;

@@ -76,6 +76,18 @@ fn subject(url: &str, column: Option<&str>) -> String {
     }
 }
 
+/// Gives a warning that a [`Flaw`] of this file once gave, unless another of its kind has been given.
+pub(crate) fn warn_again(warning: &str, url: &str, context: &Context) {
+    let kind_of = |warning: &str| {
+        let (column, rest) = warning.split_once(&subject(url, None))?;
+        Some([column, rest.rsplit_once("; such ")?.1].map(str::to_owned))
+    };
+    let kind = kind_of(warning);
+    if kind.is_none() || !context.warnings().iter().any(|known| kind_of(known) == kind) {
+        context.warn(warning);
+    }
+}
+
 /// A value or a line that cannot be read, found by code that does not know where in the file it is.
 pub(crate) struct Flaw {
     /// Among the rows of the window.

@@ -15,7 +15,7 @@ use super::file::{OpenFile, Source};
 use super::range::{RangeReader, Reading};
 use crate::DataFile;
 use crate::column_cache::{BLOCK_ROWS, Key, Permit, Refusal, Request, Segment, encode};
-use crate::formats::{Decoded, Window};
+use crate::formats::{Decoded, Window, warn_again};
 use crate::location::is_local;
 
 /// Between reviews of the pins, while they leave no room for what is pinned, or for what is hot.
@@ -59,7 +59,10 @@ impl<'a> CachedRange<'a> {
             options.convert_legacy_timestamps,
         ];
         dialect.update(&flags.map(u8::from));
-        dialect.update(&[context.utf8_mode, context.decimal_v1].map(u8::from));
+        let (is_string, is_decimal) = (column.ty.is_string(), column.ty.is_decimal());
+        dialect.update(
+            &[context.utf8_mode && is_string, context.decimal_v1 && is_decimal].map(u8::from),
+        );
         if matches!(column.ty, Type::Timestamp | Type::Date) {
             [context.time_zone, context.unix_time_zone]
                 .iter()
@@ -87,20 +90,20 @@ impl<'a> CachedRange<'a> {
     pub async fn find(self, slot: usize) -> Option<Arc<Segment>> {
         let (segment, tier) =
             self.reading.scan.storage.column_cache.find(&self.request(slot)?).await?;
-        self.accept(segment, Some(tier))
+        self.accept(segment, tier)
     }
 
     /// Under ABORT_ON_ERROR, only reading the file can tell whether a bad value is met.
-    fn accept(self, segment: Arc<Segment>, tier: Option<Tier>) -> Option<Arc<Segment>> {
+    fn accept(self, segment: Arc<Segment>, tier: Tier) -> Option<Arc<Segment>> {
         let Reading { scan, query, metrics, .. } = self.reading;
         if scan.spec.options.abort_on_error && !segment.warnings.is_empty() {
             return None;
         }
-        segment.warnings.iter().for_each(|warning| query.functions.warn(warning));
+        let url = &scan.snapshot.files[self.file.index].url;
+        segment.warnings.iter().for_each(|warning| warn_again(warning, url, &query.functions));
         match tier {
-            Some(Tier::Memory) => metrics.memory_cache_bytes.add(segment.bytes() as usize),
-            Some(Tier::Ssd) => metrics.ssd_cache_bytes.add(segment.bytes() as usize),
-            None => {}
+            Tier::Memory => metrics.memory_cache_bytes.add(segment.bytes() as usize),
+            Tier::Ssd => metrics.ssd_cache_bytes.add(segment.bytes() as usize),
         }
         Some(segment)
     }
@@ -138,10 +141,15 @@ impl<'a> CachedRange<'a> {
         };
         self.reading.metrics.segments_built.add(segments.len());
         let mut accepted = Vec::new();
-        for (permit, segment) in permits.into_iter().zip(segments) {
+        for ((permit, segment), &slot) in permits.into_iter().zip(segments).zip(slots) {
             let tier = permit.keep(&segment).await;
             left_out(tier.is_none().into());
-            accepted.push(self.accept(segment, tier));
+            // Unless the memory tier has it, nothing would count its bytes.
+            accepted.push(match tier {
+                Some(Tier::Memory) => self.accept(segment, Tier::Memory),
+                Some(Tier::Ssd) => self.find(slot).await,
+                None => None,
+            });
         }
         accepted.into_iter().collect()
     }
@@ -155,11 +163,17 @@ impl<'a> CachedRange<'a> {
                 scan.snapshot.files[self.file.index].bytes / parts as u64
             }
         };
-        let ask = || scan.storage.column_cache.ask(request, query.functions.start_micros, bytes);
+        let cache = &scan.storage.column_cache;
+        let ask = || cache.ask(request, query.functions.start_micros, bytes);
+        let review = scan.storage.review_pins(REVIEW_PAUSES[usize::from(request.pin.is_none())]);
         match ask() {
             Err(Refusal::NoRoom) => {
-                scan.storage.review_pins(REVIEW_PAUSES[usize::from(request.pin.is_none())]).await;
+                review.await;
                 ask()
+            }
+            Ok(permit) if request.pin != Some(Tier::Ssd) && cache.is_memory_full_of_pins(bytes) => {
+                review.await;
+                Ok(permit)
             }
             answer => answer,
         }

@@ -171,7 +171,7 @@ impl ScanExec {
                 stored_table: snapshot.table.as_stored(),
                 keyed: snapshot.table.keyed(),
                 key_hashes: OnceLock::new(),
-                cached_table: (spec.options.uses_column_cache)
+                cached_table: (spec.options.uses_column_cache && !snapshot.table.has_schema_file())
                     .then(|| (Arc::new(snapshot.table.name.clone()), snapshot.column_digests())),
                 snapshot,
                 spec,

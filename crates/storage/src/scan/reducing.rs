@@ -11,7 +11,7 @@ use datafusion_execution::TaskContext;
 use datafusion_execution::memory_pool::MemoryReservation;
 use datafusion_physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use itertools::Itertools;
-use nyala_exec::{Handover, QueryContext};
+use nyala_exec::{Handover, QueryContext, budget_bytes};
 use nyala_expr::Expr;
 use nyala_jit::{Aggregation, Coded, Folder, Folding, Timing};
 
@@ -20,6 +20,9 @@ use super::file::Source;
 use super::filter::Filter;
 use super::range::{RangeReader, Reading};
 use super::sieve::Sieve;
+
+/// A loop may take one part in so many of its stream's memory.
+const MEMORY_SHARE: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Reduction {
@@ -36,7 +39,10 @@ pub(super) struct Reducer {
     /// The filters that a loop may take, and the slots that it then reads.
     conditions: (Vec<Expr>, Vec<usize>),
     current: Option<Current>,
+    /// A loop's groups cannot spill.
+    max_bytes: usize,
     compiled_rows: Count,
+    reduced_rows: Count,
 }
 
 struct Current {
@@ -89,7 +95,11 @@ impl Reducer {
             slots,
             conditions: (conditions, all_slots),
             current: None,
+            max_bytes: budget_bytes(task)
+                / task.session_config().target_partitions()
+                / MEMORY_SHARE,
             compiled_rows: MetricBuilder::new(metrics).counter("compiled_rows", partition),
+            reduced_rows: MetricBuilder::new(metrics).counter("reduced_rows", partition),
         }))
     }
 
@@ -120,7 +130,8 @@ impl Reducer {
                     conditions,
                 )?;
                 let memory = reading.memory.new_empty();
-                reading.reserve(&memory, folding.size_bytes()).ok()?;
+                let bytes = Some(folding.size_bytes()).filter(|it| *it <= self.max_bytes)?;
+                reading.reserve(&memory, bytes).ok()?;
                 Some(Current { folding, has_conditions: !conditions.is_empty(), _memory: memory })
             },
         );
@@ -149,6 +160,7 @@ impl Reducer {
         let Some(current) = self.current.take() else { return Ok(()) };
         if let Some((states, rows)) = self.folder.finish(current.folding)? {
             reading.metrics.baseline.record_output(rows);
+            self.reduced_rows.add(rows);
             self.handover.give(states);
         }
         Ok(())

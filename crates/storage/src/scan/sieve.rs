@@ -45,6 +45,19 @@ impl Sieve {
         Ok(Self { filters: Filter::compile_all(spec, context)?, computed, windows_seen: 0 })
     }
 
+    /// Whether it needs no more than a word for each row, so that a window may be of any size.
+    pub fn tests_only_codes(&mut self, reader: &RangeReader) -> bool {
+        let has_numbers = |&slot: &usize| {
+            let coded = reader.segment(slot).and_then(|segment| segment.coded());
+            coded.is_some_and(|coded| coded.ty.is_primitive())
+        };
+        self.filters.iter_mut().all(|filter| {
+            let only = filter.slots.iter().exactly_one().ok().and_then(|&it| reader.segment(it));
+            filter.slots.iter().all(has_numbers)
+                || only.is_some_and(|segment| filter.code_test(segment).is_some())
+        })
+    }
+
     /// The output for the rows that pass, if any do.
     pub async fn sift(
         &mut self,

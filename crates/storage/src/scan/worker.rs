@@ -327,8 +327,9 @@ impl Worker {
         let Reading { scan, query, metrics, memory, .. } = &self.reading;
         let rows_wanted = &scan.rows_wanted;
         let is_reduced = self.reducer.as_ref().is_some_and(Reducer::is_ready);
+        let is_light = is_reduced && self.sieve.tests_only_codes(&reader);
         let max_rows = match self.sieve.filters[..] {
-            _ if is_reduced => Folding::MAX_ROWS,
+            _ if is_light => Folding::MAX_ROWS,
             [] => rows_wanted.load(Relaxed).clamp(1, self.window_rows),
             _ => self.window_rows,
         };
@@ -343,7 +344,7 @@ impl Worker {
         metrics.rows_read.add(window.len());
         if let Some(reducer) = self.reducer.as_mut().filter(|_| is_reduced) {
             reducer.take(&self.reading, (&mut self.sieve, &mut reader), window).await?;
-            self.reader = Some(reader);
+            (self.reader, self.has_found_rows) = (Some(reader), true);
             return Ok(());
         }
         let sifted = self.sieve.sift(&self.reading, &mut reader, window).await?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::{COLUMNS, outcome, total, with_mixed_table};
 use crate::cluster::run_to_end;
-use crate::lifecycle::{numbers, with_digits};
+use crate::lifecycle::{numbers, wait_until, with_digits};
 use crate::warehouse::Warehouse;
 
 const CONDITIONS: [&str; 26] = [
@@ -73,6 +73,15 @@ fn text_is_cached_too_and_on_each_executor() {
     let held =
         warehouse.nodes.iter().map(|node| node.metric("nyala_column_cache_memory_bytes") > 0.0);
     assert_eq!(Vec::from_iter(held), [false, true, true, true]);
+
+    warehouse.rows("DROP TABLE t");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    for node in &warehouse.nodes {
+        wait_until(|| {
+            runtime.block_on(node.engine.review_cache_pins(std::time::Duration::ZERO));
+            node.metric("nyala_column_cache_memory_bytes") == 0.0
+        });
+    }
 }
 
 /// `t` has 100,000 rows of `n`, `scattered` and `name`.
@@ -241,4 +250,54 @@ fn a_bad_value_is_reported_from_the_cache_and_options_that_change_values_are_obe
     assert_eq!(warehouse.rows("SELECT b FROM t"), ["NULL", "2"]);
     warehouse.rows("SET ABORT_ON_ERROR=true");
     assert!(warehouse.error("SELECT a FROM t").contains("on line 2"));
+}
+
+/// `t` has the columns `id` and `x`, in two splits of text that each have one bad `x`.
+fn with_flawed_text(warehouse: Warehouse) -> Warehouse {
+    let folder = warehouse.folder().join("t");
+    fs::create_dir(&folder).unwrap();
+    let line = |id| format!("{id},{},{:200}\n", if id % 25_000 == 7 { "secret" } else { "1" }, "");
+    fs::write(folder.join("rows"), String::from_iter((0..30_000).map(line))).unwrap();
+    warehouse.rows(&format!(
+        "CREATE EXTERNAL TABLE t (id INT, x INT) ROW FORMAT DELIMITED FIELDS TERMINATED BY ',' LOCATION '{}'",
+        folder.display()
+    ));
+    warehouse
+}
+
+#[test]
+fn loading_shows_no_value_and_remembers_the_bad_ones_of_every_split() {
+    let [_, warehouse] = [Warehouse::on_cluster(), Warehouse::new()].map(|warehouse| {
+        let warehouse = with_flawed_text(warehouse);
+        warehouse.rows("SET MT_DOP=1");
+        let (loading, _) = run_to_end(&warehouse, "ALTER TABLE t SET CACHED IN 'memory'");
+        assert_eq!(loading.warnings(), [""; 0]);
+        warehouse
+    });
+    assert_eq!(run_to_end(&warehouse, "SELECT sum(x) FROM t").0.warnings().len(), 1);
+    warehouse.rows("SET ABORT_ON_ERROR=true");
+    assert!(warehouse.error("SELECT x FROM t WHERE id = 25007").contains("secret"));
+}
+
+#[test]
+fn columns_of_text_that_get_hot_at_different_times_are_cached_together() {
+    let warehouse = with_flawed_text(Warehouse::new());
+    warehouse.rows("SELECT sum(id) FROM t");
+    let built =
+        [(); 4].map(|()| metric(&warehouse, "SELECT sum(id), sum(x) FROM t", "segments_built"));
+    assert_eq!(built, [0, 0, 4, 0]);
+}
+
+#[test]
+fn pins_of_files_that_are_gone_make_room_in_memory() {
+    let warehouse = with_large_table(Warehouse::configured(|config| {
+        config.column_cache.memory_bytes = Some(1 << 20)
+    }));
+    warehouse.rows("CREATE TABLE u (n BIGINT) STORED AS PARQUET CACHED IN 'memory'");
+    for _ in 0..2 {
+        warehouse.rows(
+            "INSERT OVERWRITE u SELECT murmur_hash(n) % 1000000000000 FROM t WHERE n < 70000",
+        );
+        assert!(metric(&warehouse, "SELECT max(n) FROM u", "memory_cache_bytes") > 0);
+    }
 }

@@ -201,7 +201,8 @@ fn the_options_say_when_a_loop_is_used_and_the_profile_says_what_it_did() {
     let warehouse = with_compiled_loops(Warehouse::new());
     let compiled_rows = |sql| total(&run_to_end(&warehouse, sql).0, "compiled_rows");
     let (first, second) = (run_to_end(&warehouse, SQL).0, run_to_end(&warehouse, SQL).0);
-    assert_eq!([&first, &second].map(|query| total(query, "compile_time") > 0), [true, false]);
+    // A time that was never added to counts as a nanosecond.
+    assert_eq!([&first, &second].map(|query| total(query, "compile_time") > 1000), [true, false]);
     assert!(first.profile().contains("- Codegen: 100% of the rows"), "{}", first.profile());
 
     warehouse.rows("SET DISABLE_CODEGEN_ROWS_THRESHOLD=27001");

@@ -29,7 +29,7 @@ fn every_answer_follows_the_last_write() {
         ),
         "CREATE TABLE weights (kind INT PRIMARY KEY, weight INT) CACHED IN 'ssd'",
         "INSERT INTO weights VALUES (0, 1), (1, 1), (2, 1)",
-        "CREATE MATERIALIZED VIEW v AS SELECT kind, sum(amount * weight) FROM facts JOIN weights USING (kind) GROUP BY kind",
+        "CREATE MATERIALIZED VIEW v AS SELECT facts.kind, sum(amount * weight) FROM facts JOIN weights USING (kind) GROUP BY 1",
     ] {
         warehouse.rows(sql);
     }
@@ -137,4 +137,32 @@ fn no_answer_is_older_than_a_write_that_another_session_has_finished() {
             outcome.unwrap();
         }
     });
+}
+
+#[test]
+fn a_default_that_changes_in_a_schema_file_is_seen() {
+    let warehouse = Warehouse::configured(|config| config.default_options.result_cache = true);
+    let record = |more: &str| {
+        format!(r#"{{"type":"record","name":"r","fields":[{{"name":"a","type":"int"}}{more}]}}"#)
+    };
+    let (folder, schema) = (warehouse.folder().join("t"), warehouse.folder().join("t.avsc"));
+    let declare = |default: u8| {
+        let field = format!(r#",{{"name":"b","type":"int","default":{default}}}"#);
+        std::fs::write(&schema, record(&field)).unwrap();
+    };
+    let (stored, sync, one_row) = (record(""), [7; 16], [2, 2, 2]);
+    let length = [(stored.len() * 2) as u8, 1];
+    let header = [&b"Obj\x01\x02\x16avro.schema"[..], &length, stored.as_bytes(), &[0]].concat();
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("rows"), [&header[..], &sync, &one_row, &sync].concat()).unwrap();
+    declare(1);
+    warehouse.rows(&format!(
+        "CREATE EXTERNAL TABLE t (a INT, b INT) STORED AS AVRO LOCATION '{}' CACHED IN 'memory' \
+         TBLPROPERTIES ('avro.schema.url' = 'file://{}')",
+        folder.display(),
+        schema.display()
+    ));
+    assert_eq!(warehouse.rows("SELECT a, b FROM t"), ["1 1"]);
+    declare(2);
+    assert_eq!(warehouse.rows("SELECT a, b FROM t"), ["1 2"]);
 }

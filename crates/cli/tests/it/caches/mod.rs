@@ -62,10 +62,9 @@ fn total(query: &Query, metric: &str) -> u64 {
 }
 
 /// The sorted rows, or the error.
-fn outcome(
-    warehouse: &Warehouse,
-    sql: &str,
-) -> (Result<Vec<Vec<String>>, String>, Option<std::sync::Arc<Query>>) {
+type Outcome = Result<Vec<Vec<String>>, String>;
+
+fn outcome(warehouse: &Warehouse, sql: &str) -> (Outcome, Option<std::sync::Arc<Query>>) {
     let query = warehouse.start(sql);
     let rows = query.clone().and_then(|query| warehouse.fetch(&query)).map(|mut rows| {
         rows.sort();

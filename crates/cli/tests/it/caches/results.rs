@@ -27,6 +27,7 @@ fn it_answers_only_what_would_give_the_same_rows() {
     let large = format!("SELECT n FROM {}", numbers(5));
     for sql in [
         "SELECT rand() FROM digits",
+        "SELECT sample(d) FROM digits",
         "SELECT now(), d FROM digits",
         "SELECT count(*) FROM sys.queries",
         &large,

@@ -50,7 +50,6 @@ pub(super) struct LineFile<P> {
     split_count: usize,
     /// By split, where known.
     line_counts: Mutex<HashMap<usize, usize>>,
-    reported: Mutex<HashSet<FlawKind>>,
 }
 
 impl<P: LineParser> LineFile<P> {
@@ -60,8 +59,7 @@ impl<P: LineParser> LineFile<P> {
         parser: P,
     ) -> Result<Arc<dyn RangedFile>, Problem> {
         let split_count = split_count(&dialect, &file.url, file.bytes)?;
-        let (line_counts, reported) = Default::default();
-        Ok(Arc::new(Self { dialect, parser, split_count, line_counts, reported }))
+        Ok(Arc::new(Self { dialect, parser, split_count, line_counts: Mutex::default() }))
     }
 
     async fn read_split(&self, input: &dyn Input, split: usize) -> Result<(Bytes, u64)> {
@@ -109,6 +107,7 @@ impl<P: LineParser> RangedFile for LineFile<P> {
             window_start: Place::default(),
             next: Place::default(),
             flaws: Vec::new(),
+            reported: HashSet::new(),
         })
     }
 }
@@ -125,6 +124,7 @@ struct LineReader<P> {
     window_start: Place,
     next: Place,
     flaws: Vec<Flaw>,
+    reported: HashSet<FlawKind>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -224,7 +224,7 @@ impl<P: LineParser> WindowReader for LineReader<P> {
     async fn report(&mut self, input: &dyn Input, context: &Context) -> Result<()> {
         let url = &input.file().url;
         for flaw in std::mem::take(&mut self.flaws) {
-            let is_first = self.file.reported.lock().insert(flaw.kind());
+            let is_first = self.reported.insert(flaw.kind());
             if (is_first || flaw.is_fatal) && !flaw.is_known(url, context) {
                 let counted_bytes = if self.split > 0 { SPLIT_BYTES as usize } else { 0 };
                 input.hold(self.held_bytes() + counted_bytes)?;
