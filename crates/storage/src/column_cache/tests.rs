@@ -35,8 +35,8 @@ impl Reader {
         let mut found = Vec::new();
         for range in ranges {
             let key = Key { file: 0, range, column: 0, dialect: 0 };
-            let request =
-                Request { key, table: Arc::default(), ty: Type::BigInt, pin, is_remote: false };
+            let table = Arc::new(TableName { database: "d".to_owned(), table: "t".to_owned() });
+            let request = Request { key, table, ty: Type::BigInt, pin, is_remote: false };
             if cache.find(&request).await.is_some() {
                 found.push(range);
             } else if let Ok(permit) = cache.ask(&request, self.statements, segment().bytes()) {

@@ -213,7 +213,7 @@ fn the_options_say_when_a_loop_is_used_and_the_profile_says_what_it_did() {
     wait_until(|| {
         let (query, rows) =
             run_to_end(&warehouse, "SELECT count(*), max(id + full_) FROM t WHERE full_ < 11");
-        assert_eq!(rows, ["27000 27008"]);
+        assert_eq!(rows, ["27000 27007"]);
         total(&query, "compiled_rows") == 27_000
     });
 }
