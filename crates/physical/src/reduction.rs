@@ -10,6 +10,9 @@ use nyala_storage::Reduction;
 
 use crate::Lowering;
 
+/// Preparing a condition takes time for each node, which only a scan of enough rows wins back.
+const NODES_PER_MIN_ROWS: u64 = 24;
+
 /// As the query's options have it.
 #[derive(Clone, Copy, Debug)]
 pub struct Codegen {
@@ -29,9 +32,8 @@ impl Lowering<'_> {
         let codegen = self.environment.codegen?;
         let mut definitions = HashMap::new();
         let scan = scan_below(&plan.inputs[0], &mut definitions)?;
-        if scan.table.is_system()
-            || scan.statistics.row_count / (self.executors() as u64) < codegen.min_rows
-        {
+        let rows = scan.statistics.row_count / self.executors() as u64;
+        if scan.table.is_system() || rows < codegen.min_rows {
             return None;
         }
         let of_scan = |expr: &Expr| substituted(expr, &definitions);
@@ -43,6 +45,9 @@ impl Lowering<'_> {
         )?;
         Some(Reduction {
             aggregation: Arc::new(aggregation),
+            max_condition_nodes: (rows.saturating_mul(NODES_PER_MIN_ROWS))
+                .checked_div(codegen.min_rows)
+                .map_or(usize::MAX, |nodes| nodes as usize),
             waits_for_code: codegen.waits_for_code,
         })
     }

@@ -28,6 +28,8 @@ const MEMORY_SHARE: usize = 16;
 pub struct Reduction {
     /// Of the scan's columns.
     pub aggregation: Arc<Aggregation>,
+    /// Larger conditions stay with the sieve.
+    pub max_condition_nodes: usize,
     pub waits_for_code: bool,
 }
 
@@ -71,6 +73,7 @@ impl Reducer {
         let mut conditions = Vec::from_iter(taken.iter().map(|filter| Expr::clone(&filter.expr)));
         // One that can fail must not see the rows that the loop would reject.
         if kept.iter().any(|filter| filter.keeps_its_place)
+            || conditions.iter().map(Expr::size).sum::<usize>() > reduction.max_condition_nodes
             || !Aggregation::is_worth_compiling(conditions.iter())
         {
             conditions.clear();
