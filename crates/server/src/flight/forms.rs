@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::compute::{CastOptions, cast_with_options, concat_batches};
 use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use nyala_types::{Field, Type};
 use tonic::Status;
 
 use super::invalid;
+
+/// The encoder would split a larger message again.
+const MAX_JOINED_BYTES: usize = 2 << 20;
 
 pub(super) fn schema_of(fields: &[Field]) -> SchemaRef {
     Arc::new(Schema::new(Vec::from_iter(fields.iter().map(|it| field_of(&it.name, &it.ty)))))
@@ -43,4 +46,12 @@ pub(super) fn converted(batch: &RecordBatch, schema: &SchemaRef) -> Result<Recor
         })
     });
     RecordBatch::try_new(Arc::clone(schema), columns.collect::<Result<_, _>>()?).map_err(invalid)
+}
+
+/// A client spends less time on a few large messages than on many small ones.
+pub(super) fn joined(batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>, Status> {
+    if batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() > MAX_JOINED_BYTES {
+        return Ok(batches);
+    }
+    Ok(vec![concat_batches(batches[0].schema_ref(), &batches).map_err(invalid)?])
 }

@@ -33,6 +33,8 @@ use crate::auth::Login;
 use crate::auth::http::authorization;
 use crate::running::Running;
 
+const MAX_JOINED_BATCHES: usize = 4;
+
 type Result<T> = std::result::Result<T, Status>;
 type Replies<T> = Response<Pin<Box<dyn Stream<Item = Result<T>> + Send>>>;
 type Described = Result<Response<FlightInfo>>;
@@ -163,9 +165,11 @@ fn batches_of(outcome: Outcome) -> (SchemaRef, stream::BoxStream<'static, Result
     let schema = forms::schema_of(query.fields().unwrap_or_default());
     let batches = stream::try_unfold((query, Arc::clone(&schema)), |(query, schema)| async move {
         let Some(batch) = query.next_batch().await.map_err(status_of)? else { return Ok(None) };
-        Ok(Some((forms::converted(&batch, &schema)?, (query, schema))))
+        Result::Ok(Some((forms::converted(&batch, &schema)?, (query, schema))))
     });
-    (schema, batches.boxed())
+    let ready = batches.try_ready_chunks(MAX_JOINED_BATCHES).map_err(|failed| failed.1);
+    let joined = ready.map(|batches| Result::Ok(stream::iter(forms::joined(batches?)?).map(Ok)));
+    (schema, joined.try_flatten().boxed())
 }
 
 #[tonic::async_trait]
