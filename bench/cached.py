@@ -69,7 +69,8 @@ def main() -> None:
     args = parser.parse_args()
     tables = datasets.load("tpch", args.scale, datasets.DEFAULT_ROOT)
     lineitem = [table for table in tables if table.name == "lineitem"]
-    use, sessions = f"USE {engines.DATABASE}", {}
+    use = f"USE {engines.DATABASE}"
+    sessions: dict[str, NyalaSession] = {}
     with ExitStack() as stack:
         # A server each, because two tables over the same files share what is cached of them.
         for offset, tier in enumerate(["memory", "ssd"], args.port_offset):
