@@ -64,7 +64,8 @@ def main() -> None:
     parser.add_argument("--binary", type=Path, required=True, help="the nyala program")
     parser.add_argument("--port-offset", type=int, default=310)
     args = parser.parse_args()
-    flags, ratios = ["--auto-stats=false", f"--flight-port={FLIGHT_PORT}"], []
+    uncached = "--default-query-options=column_cache=false"
+    flags, ratios = ["--auto-stats=false", uncached, f"--flight-port={FLIGHT_PORT}"], []
     with tempfile.TemporaryDirectory(prefix="nyala-fetching-") as name:
         folder = Path(name)
         with server.running(
