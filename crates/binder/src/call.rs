@@ -1,26 +1,40 @@
 //! Calls of scalar and aggregate functions.
 
+use nyala_catalog::Function;
 use nyala_expr::{Expr, Op};
 use nyala_functions::{Argument, FunctionKind, Signature};
 use nyala_plan::AggregateCall;
 use nyala_syntax::ast::{self, ExprKind, IntervalUnit, Literal, Position};
-use nyala_types::{Type, Value};
+use nyala_types::{Prototype, Role, Type, Value};
 
-use crate::conditional;
 use crate::expr::{Clause, ExprBinder, require_scalar};
 use crate::grouping::GroupingCall;
-use crate::scope::dotted;
-use crate::{Binder, Error, Result};
+use crate::{Binder, Error, Result, conditional, is_builtin, table_function};
 
 /// The database that Impala keeps its built-ins in.
 const BUILTINS_DATABASE: &str = "_impala_builtins";
 /// No smaller scale changes an estimate.
 const NDV_DEFAULT_SCALE: u8 = 2;
 
+/// A function's name, and its overloads unless it is a built-in.
+pub(crate) type Named<'a> = (&'a str, &'a [Function]);
+
 impl Binder<'_> {
     pub(crate) fn function(&self, name: &str, args: Vec<Expr>, at: Position) -> Result<Expr> {
         let (signature, args) = self.resolve(name, args, at)?;
         Ok(Expr::new(Op::Call(signature.name), args, signature.returns))
+    }
+
+    pub(crate) fn resolve_named(
+        &self,
+        named: Named,
+        args: Vec<Expr>,
+        at: Position,
+    ) -> Result<(Signature, Vec<Expr>)> {
+        match named {
+            (name, []) => self.resolve(name, args, at),
+            (_, overloads) => self.resolve_users_aggregate(overloads, args, at),
+        }
     }
 
     /// Chooses the overload, and casts the arguments to its parameters.
@@ -62,30 +76,35 @@ impl Binder<'_> {
 
 impl ExprBinder<'_, '_> {
     pub(crate) fn call(&mut self, call: &ast::Call, at: Position) -> Result<Expr> {
-        let name = match &call.name[..] {
-            [name] => name.name.as_str(),
-            [database, name] if database.name == BUILTINS_DATABASE => &name.name,
-            path => return Err(Error::at(at, format!("{}() unknown", dotted(path)))),
+        let (name, overloads) = match &call.name[..] {
+            [name] if is_builtin(&name.name) => (name.name.clone(), Vec::new()),
+            [database, name] if database.name == BUILTINS_DATABASE && is_builtin(&name.name) => {
+                (name.name.clone(), Vec::new())
+            }
+            path => {
+                let overloads = self.binder.overloads(path)?;
+                (overloads[0].name.to_string(), overloads)
+            }
         };
+        let name = name.as_str();
         if name == "unnest" {
             return self.unnest(name, call, at);
         }
-        if matches!(name, "explode" | "posexplode") {
+        if table_function::BUILTINS.contains(&name) {
             let message =
                 format!("{name}() stands only in a LATERAL VIEW; in a select list, use unnest()");
             return Err(Error::at(at, message));
         }
-        let kind = nyala_functions::kind_of(name);
-        let is_grouping = matches!(name, "grouping" | "grouping_id");
-        if kind.is_none() && !is_grouping && !conditional::NAMES.contains(&name) {
-            let known = nyala_functions::names().chain(conditional::NAMES).map(|name| name as &str);
-            return Err(Error::at(at, format!("{name}() unknown")).suggesting(name, known));
-        }
+        let kind = match overloads.first().map(|function| &function.prototype) {
+            None => nyala_functions::kind_of(name),
+            Some(Some(Prototype { role: Role::Aggregate, .. })) => Some(FunctionKind::Aggregate),
+            Some(_) => None,
+        };
         if call.star && name != "count" {
             return Err(Error::at(at, "'*' can only be used in conjunction with COUNT"));
         }
         match (kind, &call.over) {
-            (Some(_), Some(over)) => return self.analytic(name, call, over, at),
+            (Some(_), Some(over)) => return self.analytic((name, &overloads), call, over, at),
             (Some(FunctionKind::Analytic), None) => {
                 return Err(Error::at(
                     at,
@@ -93,7 +112,7 @@ impl ExprBinder<'_, '_> {
                 ));
             }
             (Some(FunctionKind::Aggregate), None) if !call.ignore_nulls => {
-                return self.aggregate(name, call, at);
+                return self.aggregate((name, &overloads), call, at);
             }
             _ if call.distinct || call.ignore_nulls || call.over.is_some() => {
                 let message = format!("DISTINCT, IGNORE NULLS and OVER do not apply to {name}()");
@@ -102,7 +121,8 @@ impl ExprBinder<'_, '_> {
             _ => {}
         }
         match (name, &call.args[..]) {
-            _ if is_grouping => self.grouping(name, &call.args, at),
+            (_, args) if !overloads.is_empty() => self.users_scalar(&overloads, args, at),
+            ("grouping" | "grouping_id", args) => self.grouping(name, args, at),
             _ if conditional::NAMES.contains(&name) => self.conditional(name, &call.args, at),
             (
                 "date_add" | "adddate" | "date_sub" | "subdate",
@@ -157,17 +177,24 @@ impl ExprBinder<'_, '_> {
         self.binder.function(&name, vec![time, count], at)
     }
 
-    fn aggregate(&mut self, name: &str, call: &ast::Call, at: Position) -> Result<Expr> {
+    fn aggregate(
+        &mut self,
+        named @ (name, _): Named,
+        call: &ast::Call,
+        at: Position,
+    ) -> Result<Expr> {
         let mut args = self.aggregate_args(&call.args, at)?;
         if name == "count" && args.is_empty() && !call.star {
             return Err(Error::at(at, "COUNT needs an argument, or *"));
         }
         let all_args = (name == "count" && call.distinct).then(|| args.clone());
-        if let Some(all) = &all_args {
-            all.iter().try_for_each(|arg| require_scalar(arg, "DISTINCT", at))?;
+        if call.distinct && (all_args.is_some() || !named.1.is_empty()) {
+            args.iter().try_for_each(|arg| require_scalar(arg, "DISTINCT", at))?;
+        }
+        if all_args.is_some() {
             args.truncate(1);
         }
-        let (function, args) = self.binder.resolve(name, args, at)?;
+        let (function, args) = self.binder.resolve_named(named, args, at)?;
         let args = all_args.unwrap_or(args);
         let distinct = call.distinct && !matches!(&*function.name, "min" | "max" | "ndv");
 

@@ -4,12 +4,11 @@
 //! its parent as an outer column. It is then joined like any table; the optimizer does the rest.
 
 use nyala_catalog::TableName;
-use nyala_expr::{Expr, JoinKind, Part, Unnest, UnnestSource};
+use nyala_expr::{Expr, JoinKind, Unnest, UnnestSource};
 use nyala_plan::{ColumnSet, Operator, Plan};
-use nyala_syntax::ast::{self, Ident};
+use nyala_syntax::ast::Ident;
 use nyala_types::Type;
 
-use crate::expr::{Clause, Found};
 use crate::path::{Path, Step, named_parts};
 use crate::query::relabel;
 use crate::scope::{Origin, Scope, ScopeTable, dotted};
@@ -123,57 +122,6 @@ impl Binder<'_> {
         relabel(&mut output, labels)?;
         let table = ScopeTable::of_elements(alias, output, &collection.ty, origin);
         Ok((UnnestSource { collection, columns }, table))
-    }
-
-    /// HiveQL's `LATERAL VIEW explode(collection)`.
-    pub(crate) fn lateral_view(
-        &mut self,
-        view: &ast::LateralView,
-        table: &ast::TableRef,
-    ) -> Result<(Plan, Scope)> {
-        let function = &view.function;
-        if !matches!(function.name.as_str(), "explode" | "posexplode") {
-            let message =
-                format!("LATERAL VIEW takes explode() or posexplode(), not {}()", function.name);
-            return Err(Error::at(function.at, message));
-        }
-        self.names.scopes.last_mut().into_iter().for_each(|scope| scope.is_growing = false);
-        let clause = Clause::plain("LATERAL VIEW");
-        let collection = self.exprs(clause, &mut Found::default()).bind(&view.argument)?;
-        let has_position = function.name == "posexplode";
-        let mut parts = match &collection.ty {
-            Type::Array(_) => vec![(if has_position { "val" } else { "col" }, Part::Item)],
-            Type::Map(..) => vec![("key", Part::Key), ("value", Part::Value)],
-            other => {
-                let message = format!("{}() takes an ARRAY or a MAP, not {other}", function.name);
-                return Err(Error::at(view.argument.at, message));
-            }
-        };
-        parts.splice(..0, has_position.then_some(("pos", Part::Position)));
-        if !table.columns.is_empty() && table.columns.len() != parts.len() {
-            let message = format!(
-                "{}() gives {} columns here, but {} names were specified",
-                function.name,
-                parts.len(),
-                table.columns.len()
-            );
-            return Err(Error::at(function.at, message));
-        }
-
-        let (mut columns, mut output, mut casts) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, (label, part)) in parts.into_iter().enumerate() {
-            let label = table.columns.get(index).map_or(label, |name| &name.name);
-            let column =
-                self.columns.add(label, part.type_in(&collection.ty).unwrap_or(Type::Null));
-            // Hive's position is an INT.
-            let ty = if part == Part::Position { &Type::Int } else { &column.ty };
-            output.push((label.to_owned(), self.columns.hold(column.expr().cast(ty), &mut casts)));
-            columns.push((column, part));
-        }
-        let sources = vec![UnnestSource { collection, columns }];
-        let plan = Plan::one_row().under(Operator::Unnest(Unnest { sources, outer: view.outer }));
-        let alias = table.alias.as_ref().map(|alias| alias.name.clone());
-        Ok((plan.compute(casts), Scope::of(ScopeTable::new(alias, None, output))))
     }
 
     /// A join that keeps the unmatched elements of a parent's collection happens within each parent

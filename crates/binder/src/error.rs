@@ -40,9 +40,9 @@ impl Error {
         Self { suggestion: nyala_syntax::nearest(name, candidates).map(str::to_owned), ..self }
     }
 
-    /// Points at where a view is used, since positions within its text mean nothing to the user.
-    pub(crate) fn within_view(self, view: impl fmt::Display, at: Position) -> Self {
-        Self { message: format!("{}, in view {view}", self.message), at: Some(at), ..self }
+    /// Points at where a view or function is used, since positions within its text mean nothing to the user.
+    pub(crate) fn within(self, what: fmt::Arguments, at: Position) -> Self {
+        Self { message: format!("{}, in {what}", self.message), at: Some(at), ..self }
     }
 }
 

@@ -189,7 +189,7 @@ impl<'b> ExprBinder<'b, '_> {
                 return self.use_item(item, name.at);
             }
         }
-        Err(self.binder.names.unresolved(path))
+        self.binder.parameter(path)?.ok_or_else(|| self.binder.names.unresolved(path))
     }
 
     fn field(&mut self, written: &ast::Expr, name: &Ident) -> Result<Expr> {

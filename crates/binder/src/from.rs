@@ -55,6 +55,13 @@ impl Binder<'_> {
     ) -> Result<(Plan, Scope)> {
         self.check_join_hints(joined)?;
         let kind = join_kind(joined.operator);
+        if !kind.passes_left()
+            && matches!(joined.table.source, ast::TableSource::Call(_))
+            && !right.outer_columns().is_disjoint(&left.column_set())
+        {
+            let message = "In a RIGHT or FULL join, a table function cannot read the left side";
+            return Err(Error::at(joined.at, message));
+        }
         let mut conditions = match &joined.constraint {
             JoinConstraint::Using(names) => using(names, &scope, &right_scope)?,
             JoinConstraint::None if kind != JoinKind::Inner && !is_of_collections(&right) => {

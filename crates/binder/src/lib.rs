@@ -24,25 +24,29 @@ mod query;
 mod scope;
 mod select;
 mod set_operation;
+mod sql_function;
 mod subquery;
 mod table;
+mod table_function;
 mod unnest;
 mod unsafe_casts;
 mod update;
+mod user_function;
 mod view_text;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use nyala_catalog::{Table, TableName};
+use nyala_catalog::{Function, FunctionName, Table, TableName};
 use nyala_expr::{Column, Expr};
-use nyala_functions::Context;
+use nyala_functions::{Argument, Context, UserFunction};
 use nyala_plan::{Columns, Plan, QueryPlan};
 use nyala_syntax::ast::{self, Position};
 use nyala_types::{Type, Value};
 
 pub use error::{Error, Result};
 pub use insert::BoundInsert;
+pub use user_function::is_builtin;
 
 /// Views, WITH clauses and forms such as BETWEEN repeat their text, so a short statement can grow
 /// exponentially. This bounds the columns, operators and copied expression nodes that it grows to.
@@ -56,6 +60,12 @@ pub trait Tables {
     fn table(&self, name: &TableName) -> Result<Option<Arc<Table>>>;
     fn database_names(&self) -> Result<Vec<String>>;
     fn table_names(&self, database: &str) -> Result<Vec<String>>;
+
+    /// None if there is no such function. A view lends those that its text calls.
+    fn overloads(&self, name: &FunctionName, is_in_view: bool) -> Result<Vec<Function>>;
+    fn function_names(&self, database: &str) -> Result<Vec<String>>;
+    /// The code of a native or Java function, for a call with such arguments.
+    fn link(&self, function: &Function, args: &[Argument]) -> Result<Arc<UserFunction>>;
 
     /// Asked about each table or view that is read, by the statement itself or by the text of a view.
     fn permit(&self, _table: &Table, _view: Option<&Table>) -> Result<Option<Withheld>> {
@@ -95,11 +105,13 @@ pub struct Binder<'a> {
     shared: Vec<Plan>,
     /// The views being expanded, outermost first.
     open_views: Vec<TableName>,
+    /// The same for SQL functions.
+    open_functions: Vec<Function>,
     /// The one whose text is being bound. That of a view that is being defined is the statement's own.
     innermost_view: Option<Arc<Table>>,
     /// Those of the SELECT blocks being bound, outermost first.
     open_pivots: Vec<pivot::OpenPivot>,
-    /// Where the statement's own text names a table of the current database.
+    /// Where the statement's own text names a table or function of the current database.
     unqualified_tables: HashSet<Position>,
     copied_size: usize,
     has_join_hints: bool,
@@ -128,6 +140,7 @@ impl<'a> Binder<'a> {
             columns: Columns::default(),
             shared: Vec::new(),
             open_views: Vec::new(),
+            open_functions: Vec::new(),
             innermost_view: None,
             open_pivots: Vec::new(),
             unqualified_tables: HashSet::new(),

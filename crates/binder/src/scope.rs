@@ -9,9 +9,10 @@ use nyala_types::Type;
 
 use crate::path::Path;
 use crate::query::With;
+use crate::sql_function::Parameter;
 use crate::{Error, Result, Withheld};
 
-/// Everything that a name can refer to. A view's text starts afresh with its own.
+/// Everything that a name can refer to. The text of a view or function starts afresh with its own.
 pub(crate) struct Names {
     pub database: String,
     /// Whether `*` takes in nested columns.
@@ -20,6 +21,8 @@ pub(crate) struct Names {
     pub withs: Vec<With>,
     /// The FROM clauses of the enclosing query blocks, innermost last.
     pub scopes: Vec<Scope>,
+    /// In the body of a SQL function. Any column hides one.
+    pub parameters: Vec<Parameter>,
 }
 
 /// The tables of one FROM clause.
@@ -83,7 +86,7 @@ fn only<'a>(readings: Vec<Reading<'a>>, names: &[Ident]) -> Result<Option<Readin
 }
 
 /// The fields of a struct, by name.
-fn fields_of(value: &Expr) -> Option<Vec<(String, Expr)>> {
+pub(crate) fn fields_of(value: &Expr) -> Option<Vec<(String, Expr)>> {
     let Type::Struct(fields) = &value.ty else { return None };
     fields.iter().map(|f| Some((f.name.clone(), value.clone().field(&f.name)?))).collect()
 }
@@ -322,6 +325,7 @@ impl Names {
             expands_nested,
             withs: Vec::new(),
             scopes: Vec::new(),
+            parameters: Vec::new(),
         }
     }
 

@@ -16,6 +16,8 @@ pub(crate) struct Subquery {
     kind: JoinKind,
     pub plan: Plan,
     pub membership: Option<Membership>,
+    /// If it is in the body of a SQL function, the columns that the arguments read.
+    pub argument_columns: Vec<ColumnId>,
     pub at: Position,
 }
 
@@ -24,13 +26,18 @@ pub(crate) struct Subquery {
 pub(crate) struct Subqueries(pub Vec<Subquery>);
 
 impl Subquery {
+    fn new(result: ColumnId, kind: JoinKind, plan: Plan, at: Position) -> Self {
+        Self { result, kind, plan, membership: None, argument_columns: Vec::new(), at }
+    }
+
     fn join_to(self, left: Plan) -> Plan {
         let join = Join { membership: self.membership, ..Join::new(self.kind, Vec::new()) };
         Plan::new(Operator::Join(join), vec![left, self.plan])
     }
 
     fn operand_columns(&self) -> Vec<ColumnId> {
-        self.membership.as_ref().map(|test| test.operand.columns()).unwrap_or_default()
+        let of_test = self.membership.iter().flat_map(|test| test.operand.columns());
+        of_test.chain(self.argument_columns.iter().copied()).collect()
     }
 }
 
@@ -39,7 +46,7 @@ impl Subqueries {
         self.0.is_empty()
     }
 
-    /// The columns that `readers` read, directly or as the operand of an IN subquery.
+    /// The columns that `readers` read, directly or as what is handed to a subquery.
     pub fn columns_behind<'a>(&self, readers: impl IntoIterator<Item = &'a Expr>) -> ColumnSet {
         let mut read: ColumnSet = readers.into_iter().flat_map(Expr::columns).collect();
         for subquery in self.0.iter().rev() {
@@ -94,8 +101,7 @@ impl ExprBinder<'_, '_> {
     pub(crate) fn scalar_subquery(&mut self, query: &ast::Query, at: Position) -> Result<Expr> {
         let (plan, value) = self.single_column_subquery(query, at)?;
         let result = value.columns()[0];
-        let subquery = Subquery { result, kind: JoinKind::LeftSingle, plan, membership: None, at };
-        self.found.subqueries.0.push(subquery);
+        self.found.subqueries.0.push(Subquery::new(result, JoinKind::LeftSingle, plan, at));
         Ok(value)
     }
 
@@ -139,7 +145,10 @@ impl ExprBinder<'_, '_> {
     ) -> Expr {
         let mark = self.binder.columns.add(name, Type::Boolean);
         let kind = JoinKind::LeftMark(mark.id);
-        self.found.subqueries.0.push(Subquery { result: mark.id, kind, plan, membership, at });
+        self.found
+            .subqueries
+            .0
+            .push(Subquery { membership, ..Subquery::new(mark.id, kind, plan, at) });
         mark.expr()
     }
 

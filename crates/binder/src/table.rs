@@ -27,7 +27,10 @@ impl Binder<'_> {
         let (mut database, mut is_stored, mut withheld) = (None, false, None);
         let Relation { mut plan, mut output } = match &table.source {
             TableSource::Unnest { arrays, aliases } => return self.zipped_tables(arrays, aliases),
-            TableSource::LateralView(view) => return self.lateral_view(view, table),
+            TableSource::LateralView(call) => return self.table_function(call, table, None),
+            TableSource::Call(call) => {
+                return self.table_function(call, table, call.function.last());
+            }
             TableSource::Pivot(pivot) => self.pivot(pivot, pinned)?,
             TableSource::Unpivot(unpivot) => self.unpivot(unpivot, pinned)?,
             TableSource::Subquery(query) => self.query(query, Ordered::No)?,
@@ -73,7 +76,7 @@ impl Binder<'_> {
             for (column, index) in &scan.columns[scan.table.declared_columns().len()..] {
                 named.add_hidden(scan.table.columns[*index].name.clone(), column.clone());
             }
-            for virtual_column in VIRTUAL_COLUMNS.iter() {
+            for virtual_column in VIRTUAL_COLUMNS.iter().filter(|_| !scan.table.is_hbase()) {
                 let column = self.columns.add(&virtual_column.name, virtual_column.ty.clone());
                 named.add_hidden(virtual_column.name.clone(), column.clone());
                 scan.columns.push((column, scan.columns.len()));
@@ -93,7 +96,7 @@ impl Binder<'_> {
 
     fn sample(&self, table: &ast::TableRef) -> Result<Option<(u8, i64)>> {
         let Some(sample) = table.sample else { return Ok(None) };
-        if self.base_table(&table.source).is_none() {
+        if self.base_table(&table.source).is_none_or(|table| table.is_hbase()) {
             let message =
                 format!("TABLESAMPLE picks files, but this names no stored table: {table}");
             return Err(Error::at(sample.at, message));
@@ -188,6 +191,7 @@ impl Binder<'_> {
             buckets: None,
             bucketing: None,
             key_hashes: None,
+            regions: None,
             sample: None,
             statistics: Arc::default(),
             runtime_filters: Vec::new(),
@@ -218,6 +222,8 @@ impl Binder<'_> {
         (self.names, self.labels) = (names, labels);
         self.open_views.pop();
         let is_outermost = self.open_views.is_empty();
-        relation.map_err(|error| if is_outermost { error.within_view(name, at) } else { error })
+        relation.map_err(|error| {
+            if is_outermost { error.within(format_args!("view {name}"), at) } else { error }
+        })
     }
 }

@@ -8,7 +8,8 @@ use crate::Binder;
 use crate::scope::Names;
 
 impl Binder<'_> {
-    /// As it was written, with the database before each table's name. Empty for a stored table.
+    /// As it was written, with the database before the name of each table and user's function. Empty for
+    /// a stored table.
     pub fn qualified_text(mut self, view: &Table) -> String {
         let TableKind::View { sql, database } = &view.kind else { return String::new() };
         self.names = Names::new(database, view.is_enabled(EXPANDS_NESTED_PROPERTY));
@@ -29,7 +30,7 @@ impl Binder<'_> {
     }
 
     pub(crate) fn note_unqualified(&mut self, table: &Ident) {
-        if self.open_views.is_empty() {
+        if self.open_views.is_empty() && self.open_functions.is_empty() {
             self.unqualified_tables.insert(table.at);
         }
     }

@@ -79,6 +79,10 @@ impl Catalog {
         self.metastore.is_hive()
     }
 
+    pub(crate) fn metastore(&self) -> &dyn Metastore {
+        &*self.metastore
+    }
+
     /// Brings all that is cached up to date, a table at a time, so that it is recent when an outage
     /// comes. `pause` is awaited between them.
     pub async fn follow_changes<F: Future<Output = ()>>(

@@ -23,6 +23,8 @@ pub enum FileFormat {
     /// An RCFile whose cells are text.
     RcText(TextFormat),
     RcBinary,
+    /// Of a table that has no files, as its rows are in HBase.
+    HBase,
     /// Of a table that is only listed. The reason follows "it".
     Unsupported(String),
 }
@@ -66,6 +68,7 @@ impl FileFormat {
             Self::Json => "JSON",
             Self::Sequence(_) => "SEQUENCE_FILE",
             Self::RcText(_) | Self::RcBinary => "RC_FILE",
+            Self::HBase => "HBASE",
             Self::Unsupported(_) => "UNSUPPORTED",
         }
     }
@@ -120,6 +123,11 @@ impl FileFormat {
                 "org.apache.hadoop.hive.serde2.columnar.LazyBinaryColumnarSerDe",
                 RC_INPUT,
                 RC_OUTPUT,
+            ),
+            Self::HBase => (
+                "org.apache.hadoop.hive.hbase.HBaseSerDe",
+                "org.apache.hadoop.hive.hbase.HiveHBaseTableInputFormat",
+                "org.apache.hadoop.hive.hbase.HiveHBaseTableOutputFormat",
             ),
             Self::Unsupported(_) => return None,
         };

@@ -1,4 +1,4 @@
-//! Databases, tables, partitions and statistics.
+//! Databases, tables, partitions, statistics and functions.
 //!
 //! [`Catalog`] caches what a [`Metastore`] keeps. Neither touches a table's files.
 
@@ -7,6 +7,9 @@ mod caching;
 mod catalog;
 mod error;
 mod format;
+mod function;
+mod function_store;
+mod hbase;
 mod hive;
 mod keyed;
 mod load_jobs;
@@ -24,6 +27,11 @@ pub use caching::{CACHE_INDEX_PROPERTY, CACHE_PROPERTY, Tier};
 pub use catalog::{Catalog, DEFAULT_DATABASE};
 pub use error::{Error, Result};
 pub use format::{FileFormat, HiveClasses, TextFormat};
+pub use function::{Function, FunctionBody, FunctionName};
+pub use function_store::FunctionStore;
+pub use hbase::{
+    HANDLER_PROPERTY, HBASE_HANDLER, HBASE_TABLE_PROPERTY, HBaseColumn, HBaseMapping, HBaseSource,
+};
 pub use hive::{HiveConfig, HiveMetastore, HiveSecurity, parse_hive_addresses};
 pub use keyed::{ColumnRules, KEY_PROPERTY, Keyed};
 pub use load_jobs::{

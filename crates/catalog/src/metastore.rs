@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Database, Partition, PartitionStatistics, Result, Table, TableName};
+use crate::{
+    Database, Function, FunctionName, Partition, PartitionStatistics, Result, Table, TableName,
+};
 
 /// Tells a table from every other that has had, or will have, its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,6 +97,21 @@ pub trait Metastore: Debug + Send + Sync {
         change: TableChange<'_>,
     ) -> Result<Option<Revision>>;
     async fn drop_table(&self, name: &TableName) -> Result<()>;
+
+    /// These four are about the Java functions that it shares with Hive, if it is Hive's.
+    async fn function_names(&self, _database: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+    async fn function(&self, _name: &FunctionName) -> Result<Option<Function>> {
+        Ok(None)
+    }
+    /// False if it was to be new, and its name is taken.
+    async fn put_function(&self, _function: &Function, _replaces: bool) -> Result<bool> {
+        Ok(false)
+    }
+    async fn drop_function(&self, _name: &FunctionName) -> Result<()> {
+        Ok(())
+    }
 
     async fn partition_statistics(&self, id: &TableId) -> Result<StatisticsByPartition>;
     /// They are kept until their partition is dropped, or is written without

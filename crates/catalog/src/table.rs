@@ -130,6 +130,11 @@ impl Table {
         self.layout.location == SYSTEM_LOCATION
     }
 
+    /// Unlike a system table, or one in HBase.
+    pub fn has_files(&self) -> bool {
+        !self.is_system() && !self.is_hbase()
+    }
+
     pub fn unsupported_reason(&self) -> Option<&str> {
         match &self.layout.format {
             FileFormat::Unsupported(reason) => Some(reason),
@@ -152,6 +157,7 @@ impl Table {
     /// Whether its files go when it is dropped.
     pub fn owns_files(&self) -> bool {
         match self.kind {
+            _ if self.is_hbase() => false,
             TableKind::Managed => true,
             TableKind::External => self.is_enabled(PURGE_PROPERTY),
             TableKind::View { .. } => false,

@@ -8,6 +8,7 @@ use nyala_engine::{AdmissionOrder, AutoStats, ColumnCacheConfig, Config, DataCac
 use nyala_options::QueryOptions;
 
 use crate::cluster_flags::ClusterFlags;
+use crate::java_flags::JavaFlags;
 use crate::kerberos_flags::KerberosFlags;
 use crate::logging::Level;
 use crate::output::Format;
@@ -161,6 +162,8 @@ pub struct EngineFlags {
     flagfile: Option<PathBuf>,
     #[command(flatten)]
     pub kerberos: KerberosFlags,
+    #[command(flatten)]
+    java: JavaFlags,
 }
 
 impl EngineFlags {
@@ -185,6 +188,7 @@ impl EngineFlags {
                 (true, true) => AutoStats::Shared,
             },
             audit_retention_days: self.audit_retention_days,
+            java: self.java.config(),
             ..Config::new(self.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()))
         }
     }

@@ -7,6 +7,7 @@ mod demo;
 mod error;
 mod flagfile;
 mod flags;
+mod java_flags;
 mod kerberos_flags;
 mod ldap_flags;
 mod logging;

@@ -10,8 +10,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use nyala_access::PolicyStore;
 use nyala_catalog::{
-    Catalog, HiveConfig, HiveMetastore, HiveSecurity, LoadJobs, StateMetastore, Table, TableName,
+    Catalog, FunctionStore, HiveConfig, HiveMetastore, HiveSecurity, LoadJobs, StateMetastore,
+    Table, TableName,
 };
+use nyala_hbase::HBase;
 use nyala_history::History;
 use nyala_options::QueryOptions;
 use nyala_state::StateStore;
@@ -24,6 +26,7 @@ use crate::admission::Admission;
 use crate::cluster::{Membership, Totals, pool_executors};
 use crate::compute_stats::upkeep::Upkeep;
 use crate::cpu::{Share, Threads};
+use crate::functions::UserCode;
 use crate::memory::{Budget, machine_memory_bytes};
 use crate::monitor::system_tables;
 use crate::registry::Registry;
@@ -32,7 +35,8 @@ use crate::scratch::Scratch;
 use crate::views::KnownViews;
 use crate::{
     Access, Administrators, AdmissionOrder, AutoStats, ClusterConfig, ColumnCacheConfig, Error,
-    Identity, LoadRow, PoolFiles, PoolReport, Query, QueryId, Result, Role, Session, caches,
+    Identity, JavaConfig, LoadRow, PoolFiles, PoolReport, Query, QueryId, Result, Role, Session,
+    caches,
 };
 
 #[derive(Clone, Debug)]
@@ -54,6 +58,7 @@ pub struct Config {
     pub scratch_dirs: Vec<PathBuf>,
     pub data_cache: DataCacheConfig,
     pub column_cache: ColumnCacheConfig,
+    pub java: JavaConfig,
     pub default_options: QueryOptions,
     pub pool_files: PoolFiles,
     pub admission_order: AdmissionOrder,
@@ -87,6 +92,7 @@ impl Config {
             scratch_dirs: Vec::new(),
             data_cache: DataCacheConfig::default(),
             column_cache: ColumnCacheConfig::default(),
+            java: JavaConfig::default(),
             default_options: QueryOptions::default(),
             pool_files: PoolFiles::default(),
             admission_order: AdmissionOrder::default(),
@@ -101,6 +107,9 @@ pub struct Engine {
     pub(crate) state: StateStore,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) storage: Arc<Storage>,
+    pub(crate) functions: FunctionStore,
+    pub(crate) code: UserCode,
+    pub(crate) hbase: Arc<HBase>,
     pub(crate) is_read_only: bool,
     pub(crate) default_options: QueryOptions,
     pub(crate) memory: Arc<Budget>,
@@ -176,7 +185,11 @@ impl Engine {
             None => None,
         }
         .unzip();
+        let (java, folder) = (&config.java, &scratch.folders()[0]);
         let engine = Arc::new(Self {
+            functions: FunctionStore::new(state.clone(), Arc::clone(&catalog)),
+            code: UserCode::new(java, folder),
+            hbase: Arc::new(HBase::new(java.settings(&java.hbase_class_path, folder))),
             administrators: config.administrators,
             policies: PolicyStore::new(state.clone()),
             audit_retention_days: config.audit_retention_days,

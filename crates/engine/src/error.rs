@@ -153,6 +153,12 @@ impl From<nyala_functions::Error> for Error {
     }
 }
 
+impl From<nyala_hbase::Error> for Error {
+    fn from(error: nyala_hbase::Error) -> Self {
+        Self::Execution(error.to_string())
+    }
+}
+
 impl From<nyala_syntax::Error> for Error {
     fn from(error: nyala_syntax::Error) -> Self {
         Self::Parse(error.to_string())

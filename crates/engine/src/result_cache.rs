@@ -52,11 +52,12 @@ pub(crate) struct Recording {
 /// Of a query as it was bound. `None` if it may give other rows from the same files.
 pub(crate) fn digest_of_query(cx: &StatementContext, query: &QueryPlan) -> Option<u128> {
     let quiet = Context { warnings: Arc::default(), ..cx.query.functions.clone() };
-    let (mut query, mut tables, mut is_repeatable) = (query.clone(), Vec::new(), true);
+    let mut is_repeatable = !query.user_functions().iter().any(|it| it.declaration.is_volatile);
+    let (mut query, mut tables) = (query.clone(), Vec::new());
     for plan in query.plans_mut() {
         plan.walk_up_mut(&mut |plan| {
             if let Operator::Scan(scan) = &plan.operator {
-                is_repeatable &= !scan.table.is_system() && !scan.table.has_schema_file();
+                is_repeatable &= scan.table.has_files() && !scan.table.has_schema_file();
                 tables.push(scan.table.name.clone());
             }
             if let Operator::Aggregate { calls, .. } = &plan.operator {

@@ -18,13 +18,14 @@ use nyala_options::{Level, QueryOptions};
 use nyala_physical::PhysicalPlan;
 use nyala_storage::Snapshot;
 use nyala_syntax::statement::{
-    LoadJobStatement, Set, Setting, Statement, TableChange, ViewStatement,
+    FunctionStatement, LoadJobStatement, Set, Setting, Statement, TableChange, ViewStatement,
 };
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use crate::access::{grants, statements};
 use crate::estimate::{self, Estimate, Usage};
+use crate::functions::{self, Linker};
 use crate::memory::QueryPool;
 use crate::monitor::system_tables;
 use crate::planning::{Lowered, Planned};
@@ -48,6 +49,7 @@ pub(crate) struct StatementContext {
     pub query: Arc<QueryContext>,
     pub task: Arc<TaskContext>,
     pub scratch: Arc<QueryScratch>,
+    pub linker: Linker,
     /// The most that it could hold if it were alone.
     pub memory_limit_bytes: usize,
     /// What a failed attempt has shown the estimate must be.
@@ -91,6 +93,7 @@ impl StatementContext {
         let task = context.task_context_in(Arc::new(environment), config);
         let (engine, memory_limit_bytes) = (Arc::clone(engine), memory.limit_bytes());
         Ok(Self {
+            linker: Linker::new(&engine, &options),
             engine,
             access,
             options,
@@ -202,6 +205,9 @@ async fn run_parsed(
         Statement::LoadJob(statement) => {
             Some(loading::statements::run(cx, query, statement).await?)
         }
+        Statement::Function(statement) => {
+            Some(functions::statements::run(cx, query, statement).await?)
+        }
         Statement::MaterializedView(statement) => Some(views::run(cx, query, statement).await?),
         Statement::AlterTable {
             table,
@@ -272,6 +278,7 @@ fn changes_state(statement: &Statement) -> bool {
             | Show(_)
             | Statement::LoadJob(LoadJobStatement::Show)
             | Statement::MaterializedView(ViewStatement::Show { .. })
+            | Statement::Function(FunctionStatement::ShowCreate(_))
             | Describe { .. }
             | DescribeDatabase { .. }
             | Refresh { .. }

@@ -46,6 +46,9 @@ impl Expr {
             }
             (Op::Call(name), _) if &**name == "count" && args.is_empty() => "count(*)".to_owned(),
             (Op::Call(name), _) => format!("{name}({})", list(args, ", ", whole)),
+            (Op::User(function), _) => {
+                format!("{}({})", function.declaration.name, list(args, ", ", whole))
+            }
             (Op::Compare(comparison), _) => {
                 format!("{} {} {}", operand(&args[0]), comparison.symbol(), operand(&args[1]))
             }

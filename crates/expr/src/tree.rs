@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nyala_functions::{Argument, BucketScheme, Comparison};
+use nyala_functions::{Argument, BucketScheme, Comparison, UserFunction};
 use nyala_types::{Type, Value};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,8 @@ pub enum Op {
     Cast,
     /// A scalar function or arithmetic operator, by its name in the registry.
     Call(Arc<str>),
+    /// A call of a function that a user has brought.
+    User(Arc<UserFunction>),
     /// Of two arguments of one type, or of two decimals that no one type holds.
     Compare(Comparison),
     And,
@@ -157,6 +159,18 @@ impl Expr {
         }
     }
 
+    /// Without a cast to a wider integer, or from VARCHAR to STRING. Those change no value.
+    pub fn without_widening(&self) -> &Self {
+        let widens = |from: &Type, to: &Type| match (from, to) {
+            (Type::Varchar(_), Type::String) => true,
+            _ => from.is_integer() && to.is_integer() && from.width_bytes() <= to.width_bytes(),
+        };
+        match (&self.op, &self.args[..]) {
+            (Op::Cast, [inner]) if widens(&inner.ty, &self.ty) => inner,
+            _ => self,
+        }
+    }
+
     pub fn is_call_of(&self, function: &str) -> bool {
         matches!(&self.op, Op::Call(name) if &**name == function)
     }
@@ -192,6 +206,10 @@ impl Expr {
         1 + self.args.iter().map(Self::size).sum::<usize>()
     }
 
+    pub fn depth(&self) -> usize {
+        1 + self.args.iter().map(Self::depth).max().unwrap_or(0)
+    }
+
     /// The columns read, each once, in id order.
     pub fn columns(&self) -> Vec<ColumnId> {
         let mut ids = Vec::new();
@@ -221,6 +239,7 @@ impl Expr {
                 let args: Vec<_> = node.args.iter().map(describe).collect();
                 nyala_functions::can_fail(name, &args, &node.ty)
             }
+            Op::User(_) => true,
             _ => false,
         })
     }
@@ -235,6 +254,7 @@ impl Op {
     pub fn is_volatile(&self) -> bool {
         match self {
             Self::Call(name) => nyala_functions::is_volatile(name),
+            Self::User(function) => function.declaration.is_volatile,
             other => *other == Self::RowId,
         }
     }

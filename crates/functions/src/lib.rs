@@ -39,11 +39,12 @@ mod strings;
 #[cfg(test)]
 mod testing;
 mod time;
+mod user;
 mod vector;
 
 pub use aggregate::{
-    PARTIAL_SUM, Running, TwoSteps, aggregate_udf, distinct_in_sketches, grouped_accumulator,
-    running_aggregate, two_steps,
+    Accumulators, PARTIAL_SUM, Running, TwoSteps, aggregate_udf, distinct_in_sketches,
+    grouped_accumulator, running_aggregate, two_steps,
 };
 pub use analytic::{MAX_RUNNING_LAG, running_analytic, window_udf};
 pub use arithmetic::retype_as_decimal_v1;
@@ -66,4 +67,5 @@ pub use registry::{
 };
 pub use sequence::{STEP_MASK, follows_time, in_time_order, pack_steps};
 pub use session::version;
+pub use user::{Code, CodeFile, Declaration, Language, UserFunction, choose_prototype};
 pub use vector::{Kernel, Vector};

@@ -6,7 +6,7 @@
 //! `VALUE` for every type. A wildcard as the result stands for the type of the first argument that
 //! it took.
 
-use nyala_types::Type;
+use nyala_types::{Prototype, Type};
 
 use crate::Argument;
 use crate::coercion::{as_decimal, is_assignable, is_lossless, rank};
@@ -49,6 +49,15 @@ impl Overload {
     pub fn parse_all(text: &'static str) -> Vec<Self> {
         let parse = |text| Self::parse(text).unwrap_or_else(|| panic!("bad overload: {text}"));
         text.split(';').map(str::trim).map(parse).collect()
+    }
+
+    pub fn of(prototype: &Prototype) -> Self {
+        Self {
+            text: "",
+            parameters: prototype.parameters.types.iter().cloned().map(Pattern::Exactly).collect(),
+            repeats: prototype.parameters.repeats,
+            returns: Pattern::Exactly(prototype.returns.clone()),
+        }
     }
 
     fn parse(text: &'static str) -> Option<Self> {

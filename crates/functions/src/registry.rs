@@ -7,7 +7,7 @@ use nyala_types::{Type, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::overload::Overload;
-use crate::{Builtin, Call, Context, Error, Implementation, Kernel, Result};
+use crate::{Builtin, Call, Context, Error, Implementation, Kernel, Result, UserFunction};
 
 /// The tables of built-ins, under their headings in the manual.
 pub(crate) const FAMILIES: &[(&str, &[&[Builtin]])] = &[
@@ -91,11 +91,13 @@ pub struct Signature {
     pub returns: Type,
     /// Settings that a call spells as arguments, but that its rows do not carry.
     pub constants: Vec<Value>,
+    /// `None` for a built-in.
+    pub user: Option<Arc<UserFunction>>,
 }
 
 impl Signature {
     pub fn new(name: &str, parameters: Vec<Type>, returns: Type) -> Self {
-        Self { name: name.into(), parameters, returns, constants: Vec::new() }
+        Self { name: name.into(), parameters, returns, constants: Vec::new(), user: None }
     }
 }
 

@@ -59,7 +59,7 @@ fn is_small(expr: &Expr) -> bool {
 
 /// Counts the calls that are made for every row. One that some rows are spared may fail on them.
 fn count_certain<'a>(expr: &'a Expr, counts: &mut HashMap<&'a Expr, usize>) {
-    if matches!(expr.op, Op::Call(_)) && !expr.columns().is_empty() {
+    if matches!(expr.op, Op::Call(_) | Op::User(_)) && !expr.columns().is_empty() {
         let count = counts.entry(expr).or_default();
         *count += 1;
         if *count > 1 {

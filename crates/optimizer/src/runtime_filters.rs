@@ -40,6 +40,7 @@ pub(crate) fn candidates(join: &Join, inputs: &[Plan], estimator: &Estimator) ->
                 probe,
                 build,
                 passing_share,
+                is_for_lookup: false,
             })
         })
         .collect()

@@ -30,7 +30,8 @@ impl ReadOptions {
 }
 
 /// Those that can make one plan give other rows from the same files.
-const OF_MEANING: [&str; 10] = [
+const OF_MEANING: [&str; 11] = [
+    "ABORT_JAVA_UDF_ON_EXCEPTION",
     "ABORT_ON_ERROR",
     "CONVERT_LEGACY_HIVE_PARQUET_UTC_TIMESTAMPS",
     "DECIMAL_V2",

@@ -47,6 +47,8 @@ macro_rules! options {
 }
 
 options! {
+    /// With false, a row on which a Java function throws gets NULL and a warning.
+    ABORT_JAVA_UDF_ON_EXCEPTION(Advanced) abort_java_udf_on_exception: bool = true, values::boolean;
     /// Fail on a value in a data file that cannot be read, instead of taking it as NULL.
     ABORT_ON_ERROR(Regular) abort_on_error: bool = false, values::boolean;
     /// In INSERT and set operations, convert constants between strings and numbers without a CAST.
@@ -95,8 +97,12 @@ options! {
     EXPAND_COMPLEX_TYPES(Regular) expand_complex_types: bool = false, values::boolean;
     /// Detail of EXPLAIN, from 0 (MINIMAL) to 3 (VERBOSE).
     EXPLAIN_LEVEL(Regular) explain_level: u8 = 1, values::explain_level;
+    /// HBase keeps the blocks that a scan reads in its cache. It always keeps those of a look-up.
+    HBASE_CACHE_BLOCKS(Advanced) hbase_cache_blocks: bool = false, values::boolean;
     /// Seconds without a call after which the server closes the session. 0 is never.
     IDLE_SESSION_TIMEOUT(Regular) idle_session_timeout: u32 = 0, values::integer::<_, { u32::MAX }>;
+    /// Seconds that a Java function may take for one row, or a query may wait for a free JVM. 0 is no limit.
+    JAVA_UDF_TIMEOUT_S(Advanced) java_udf_timeout_s: u32 = 60, values::integer::<_, { u32::MAX }>;
     /// Answer from a materialized view that covers the query, if it is up to date.
     MATERIALIZED_VIEW_REWRITE(Regular) materialized_view_rewrite: bool = true, values::boolean;
     /// In a cluster, the most of a result that is kept from its client until the query ends, so that it can be retried. 0 is no limit.

@@ -61,6 +61,8 @@ impl Lowering<'_> {
                 probe: key.left.clone(),
                 build: key.right.clone(),
                 nulls_equal: key.nulls_equal,
+                is_for_lookup: (join.runtime_filters.iter())
+                    .any(|filter| filter.is_for_lookup && filter.build == *key.right),
             })
             .collect();
         let mut runtime_filters = Vec::new();
@@ -78,6 +80,7 @@ impl Lowering<'_> {
                 probe: membership.operand.clone(),
                 build: membership.candidate.clone(),
                 nulls_equal: false,
+                is_for_lookup: false,
             });
         }
 
@@ -109,7 +112,7 @@ impl Lowering<'_> {
                 .then(|| format!("runtime filters: {}", described_filters.join(", "))),
         );
 
-        let label = match runtime_filters.iter().any(|(_, key)| keys[*key].is_for_lookup()) {
+        let label = match runtime_filters.iter().any(|(_, key)| keys[*key].is_for_lookup) {
             _ if keys.is_empty() => "NESTED LOOP JOIN",
             true => "LOOKUP JOIN",
             false => "HASH JOIN",

@@ -8,6 +8,7 @@ mod aggregate;
 mod buckets;
 mod demand;
 mod exchange;
+mod hbase;
 mod join;
 mod join_meeting;
 mod merging;
@@ -34,6 +35,7 @@ use nyala_catalog::Table;
 use nyala_exec::{AppendExec, MeteredExec, SinkExec};
 use nyala_expr::{Column, ColumnId, Expr};
 use nyala_functions::{Comparison, Context};
+use nyala_hbase::HBase;
 use nyala_options::ReadOptions;
 use nyala_plan::{ColumnSet, Columns, Operator, Plan, QueryPlan, Scan, SortKey};
 use nyala_storage::{Reduction, Snapshot, Storage};
@@ -49,6 +51,8 @@ pub use signature::{signature_of, signature_of_query};
 /// What a plan runs with.
 pub struct Environment<'a> {
     pub storage: &'a Arc<Storage>,
+    pub hbase: &'a Arc<HBase>,
+    pub caches_hbase_blocks: bool,
     /// The files that a scan reads, given how it is divided among the executors.
     pub files: &'a dyn Fn(&Scan, Division) -> Arc<Snapshot>,
     /// The rows of a system table, in the columns of a scan of it.

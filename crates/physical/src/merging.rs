@@ -71,7 +71,7 @@ fn find_sources<'a>(
     match &plan.operator {
         Operator::Scan(scan) => {
             found.push(Source { scan: Some(scan), columns });
-            !scan.table.is_system()
+            scan.table.has_files()
         }
         Operator::Filter(_) => find_sources(&plan.inputs[0], columns, found),
         Operator::Compute(computed) => {

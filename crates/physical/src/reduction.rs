@@ -33,7 +33,7 @@ impl Lowering<'_> {
         let mut definitions = HashMap::new();
         let scan = scan_below(&plan.inputs[0], &mut definitions)?;
         let rows = scan.statistics.row_count / self.executors() as u64;
-        if scan.table.is_system() || rows < codegen.min_rows {
+        if !scan.table.has_files() || rows < codegen.min_rows {
             return None;
         }
         let of_scan = |expr: &Expr| substituted(expr, &definitions);

@@ -157,6 +157,7 @@ impl Signatures {
             Op::Cast | Op::DropParts => return self.expr(&expr.args[0]),
             Op::Literal(_) => "?",
             Op::Call(name) | Op::Field(name) => name,
+            Op::User(function) => &function.declaration.name,
             Op::Compare(comparison) => comparison.symbol(),
             // A list of one value has become a comparison.
             Op::In => "=",

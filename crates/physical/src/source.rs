@@ -41,6 +41,8 @@ impl Lowering<'_> {
     ) -> Result<Step> {
         if scan.table.is_system() {
             return self.system_scan(scan, needed);
+        } else if scan.table.is_hbase() {
+            return self.hbase_scan(scan, needed, limit);
         }
         let order = scan.columns.iter().find_map(|(column, _)| self.orders.remove(&column.id));
         let columns = scan.columns.iter().map(|(column, _)| column);

@@ -139,8 +139,7 @@ impl Lowering<'_> {
         let added: Vec<_> = calls.iter().map(|call| call.column()).collect();
         let mut exprs = Vec::with_capacity(added.len());
         for (call, field) in calls.iter().zip(schema_of(&added).fields()) {
-            let (function, args) = if kind_of(&call.function.name) == Some(FunctionKind::Aggregate)
-            {
+            let (function, args) = if kind_of(&call.function.name) != Some(FunctionKind::Analytic) {
                 let function =
                     WindowFunctionDefinition::AggregateUDF(aggregate_udf(&call.function)?);
                 (function, self.aggregate_args(&call.args, &input)?)

@@ -8,7 +8,10 @@ mod columns;
 mod join_keys;
 mod operator;
 
-use nyala_expr::{Column, ColumnId, Expr};
+use std::sync::Arc;
+
+use nyala_expr::{Column, ColumnId, Expr, Op};
+use nyala_functions::UserFunction;
 use nyala_types::Field;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +70,32 @@ impl QueryPlan {
         }
         self.root = self.shared.pop().unwrap_or_default();
         Ok(())
+    }
+
+    /// Each time that it mentions one.
+    pub fn user_functions(&self) -> Vec<&Arc<UserFunction>> {
+        let mut functions = Vec::new();
+        for plan in self.shared.iter().chain([&self.root]) {
+            plan.walk(&mut |plan| {
+                match &plan.operator {
+                    Operator::Aggregate { calls, .. } => {
+                        functions.extend(calls.iter().flat_map(|call| &call.function.user));
+                    }
+                    Operator::Window(window) => {
+                        functions.extend(window.calls.iter().flat_map(|call| &call.function.user));
+                    }
+                    _ => {}
+                }
+                for expr in plan.operator.exprs() {
+                    expr.walk(&mut |node| {
+                        if let Op::User(function) = &node.op {
+                            functions.push(function);
+                        }
+                    });
+                }
+            });
+        }
+        functions
     }
 
     pub fn scans_mut(&mut self) -> Vec<&mut Scan> {
@@ -136,7 +165,7 @@ impl Plan {
     /// If this is a computation that the scan below it does itself, that scan.
     pub fn computing_scan(&self, names: &Columns) -> Option<&Scan> {
         match (&self.operator, &self.inputs.first()?.operator) {
-            (Operator::Compute(columns), Operator::Scan(scan)) if !scan.table.is_system() => {
+            (Operator::Compute(columns), Operator::Scan(scan)) if scan.table.has_files() => {
                 let is_for_scan =
                     |(id, expr): &(_, Expr)| names.is_for_scan(*id) && expr.as_column().is_none();
                 columns.iter().all(is_for_scan).then_some(scan)

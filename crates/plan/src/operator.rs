@@ -70,6 +70,8 @@ pub struct Scan {
     pub bucketing: Option<Bucketing>,
     /// If the predicates leave only some primary keys, their hashes.
     pub key_hashes: Option<Arc<[u64]>>,
+    /// Of an HBase table, the first key of each region, unless the scan only gets rows by key.
+    pub regions: Option<Arc<[Vec<u8>]>>,
     /// TABLESAMPLE: the percentage of those partitions' bytes to read, and the seed that picks them.
     pub sample: Option<(u8, i64)>,
     /// Of the rows that are read.
@@ -165,6 +167,8 @@ pub struct FilterSource {
     pub build: Expr,
     /// Of the probe side's keys, by estimate.
     pub passing_share: f64,
+    /// The scan looks its keys up, so it must list them all.
+    pub is_for_lookup: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

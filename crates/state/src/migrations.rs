@@ -36,6 +36,7 @@ pub(crate) const STATE: Schema = Schema {
         step!("0003_hive"),
         step!("0004_access_and_statistics"),
         step!("0005_loading"),
+        step!("0006_functions"),
     ],
     ledger: "_sqlx_migrations",
 };

@@ -69,6 +69,11 @@ impl Storage {
         Ok(table_columns(&read_footer(url, file.bytes, read).await?, url)?)
     }
 
+    /// What tells such a file from a later one of its name.
+    pub async fn version_of(&self, url: &str) -> Result<DataFile> {
+        self.files.describe(&normalize_hadoop_location(url)?).await
+    }
+
     /// A file outside any table, such as a schema.
     pub async fn small_file(&self, url: &str, max_bytes: u64) -> Result<Vec<u8>> {
         let url = normalize_hadoop_location(url)?;

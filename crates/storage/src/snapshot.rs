@@ -187,6 +187,8 @@ pub(crate) fn folders_to_read<'a>(
         Err(Error::View(table.name.clone()))
     } else if let FileFormat::Unsupported(reason) = &table.layout.format {
         Err(Error::Unsupported { table: table.name.clone(), reason: reason.clone() })
+    } else if table.is_hbase() {
+        Ok(Vec::new())
     } else if table.partition_key_count == 0 {
         Ok(vec![(None, table.layout.location.as_str())])
     } else {

@@ -194,15 +194,18 @@ pub enum TableSource {
         arrays: Vec<Vec<Ident>>,
         aliases: Vec<Ident>,
     },
-    LateralView(Box<LateralView>),
+    Call(Box<TableCall>),
+    /// HiveQL's `LATERAL VIEW [OUTER] call`.
+    LateralView(Box<TableCall>),
 }
 
-/// HiveQL's `LATERAL VIEW [OUTER] function(argument)`.
+/// A call of a table function.
 #[derive(Clone, Debug, PartialEq)]
-pub struct LateralView {
+pub struct TableCall {
+    /// A row for which it gives no rows is kept.
     pub outer: bool,
-    pub function: Ident,
-    pub argument: Expr,
+    pub function: Vec<Ident>,
+    pub args: Vec<Expr>,
 }
 
 /// `source PIVOT (aggregates FOR header IN (values))`.

@@ -8,6 +8,7 @@ mod alteration;
 pub mod ast;
 mod display;
 mod error;
+mod function;
 mod keywords;
 mod lexer;
 mod parser;
@@ -38,4 +39,13 @@ pub fn parse(sql: &str) -> Result<Statement, Error> {
 
 pub fn parse_query(sql: &str) -> Result<ast::Query, Error> {
     Parser::parse_all(sql, Parser::query)
+}
+
+pub fn parse_expr(sql: &str) -> Result<ast::Expr, Error> {
+    Parser::parse_all(sql, Parser::expr)
+}
+
+/// Such as `(INT, STRING...) RETURNS INT`. One that returns a TABLE has that role.
+pub fn parse_prototype(sql: &str) -> Result<nyala_types::Prototype, Error> {
+    Parser::parse_all(sql, |parser| Ok(parser.prototype(nyala_types::Role::Scalar)?.0))
 }

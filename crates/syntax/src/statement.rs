@@ -7,6 +7,7 @@ use nyala_types::Type;
 pub use crate::access::*;
 pub use crate::alteration::*;
 use crate::ast::{Expr, Hint, Ident, Insert, Position, Query, TableSample, Update};
+pub use crate::function::*;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
@@ -19,6 +20,7 @@ pub enum Statement {
     Optimize(Vec<Ident>),
     LoadJob(LoadJobStatement),
     MaterializedView(ViewStatement),
+    Function(FunctionStatement),
     /// Holds a query, a statement that changes rows, or a CREATE TABLE with a query.
     Explain(Box<Statement>),
     Use(Ident),
@@ -108,6 +110,9 @@ impl Statement {
             Self::MaterializedView(ViewStatement::Refresh(_)) => "REFRESH MATERIALIZED VIEW",
             Self::MaterializedView(ViewStatement::Drop { .. }) => "DROP MATERIALIZED VIEW",
             Self::MaterializedView(ViewStatement::Show { .. }) => "SHOW",
+            Self::Function(FunctionStatement::Create(_)) => "CREATE FUNCTION",
+            Self::Function(FunctionStatement::Drop { .. }) => "DROP FUNCTION",
+            Self::Function(FunctionStatement::ShowCreate(_)) => "SHOW",
             Self::Explain(_) => "EXPLAIN",
             Self::Use(_) => "USE",
             Self::Set(_) => "SET",
@@ -319,6 +324,8 @@ pub struct ColumnOptions {
 #[derive(Clone, Debug, PartialEq)]
 pub enum FormatName {
     Keyword(Ident),
+    /// The class of Hive's STORED BY.
+    Handler(Text),
     /// Hive's INPUTFORMAT and OUTPUTFORMAT.
     Classes {
         input: Text,

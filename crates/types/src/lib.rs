@@ -5,10 +5,12 @@
 
 mod arrays;
 mod data_type;
+mod prototype;
 pub mod text;
 mod value;
 pub mod zone;
 
 pub use arrays::arrow_schema;
 pub use data_type::{Field, InvalidType, Type};
+pub use prototype::{Parameters, Prototype, Role};
 pub use value::Value;

@@ -8,6 +8,7 @@ use nyala_functions::FunctionKind;
 use nyala_plan::{Frame, Operator, Plan, Window, WindowCall};
 use nyala_syntax::ast::{self, Position};
 
+use crate::call::Named;
 use crate::expr::{Clause, ExprBinder, Found, require_scalar};
 use crate::query::OrderExpr;
 use crate::{Binder, Error, Result};
@@ -50,7 +51,7 @@ impl Analytic {
 impl ExprBinder<'_, '_> {
     pub(crate) fn analytic(
         &mut self,
-        name: &str,
+        named @ (name, _): Named,
         call: &ast::Call,
         over: &ast::Over,
         at: Position,
@@ -100,7 +101,7 @@ impl ExprBinder<'_, '_> {
             frame.peers = false;
         }
         self.binder.fold_constants(&mut args, at)?;
-        let (function, mut args) = self.binder.resolve(name, args, at)?;
+        let (function, mut args) = self.binder.resolve_named(named, args, at)?;
         self.binder.fold_constants(&mut args, at)?;
         let output = self.binder.columns.add(format!("{name}()"), function.returns.clone());
         let call = WindowCall {

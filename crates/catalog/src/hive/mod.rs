@@ -6,6 +6,7 @@ mod calls;
 mod change;
 mod client;
 mod entry;
+mod functions;
 mod layout;
 mod ledger;
 mod load;
@@ -37,8 +38,8 @@ use self::reading::{database_of, table_of};
 pub use self::security::HiveSecurity;
 pub use self::transport::parse_hive_addresses;
 use crate::{
-    Database, Demand, Error, Metastore, Result, Revision, StatisticsByPartition, Table,
-    TableChange, TableId, TableName, Versioned,
+    Database, Demand, Error, Function, FunctionName, Metastore, Result, Revision,
+    StatisticsByPartition, Table, TableChange, TableId, TableName, Versioned,
 };
 
 const VIEW: &str = "VIRTUAL_VIEW";
@@ -198,6 +199,22 @@ impl Metastore for HiveMetastore {
 
     async fn table_names(&self, database: &str) -> Result<Vec<String>> {
         self.client.table_names(database).await
+    }
+
+    async fn function_names(&self, database: &str) -> Result<Vec<String>> {
+        self.client.function_names(database).await
+    }
+
+    async fn function(&self, name: &FunctionName) -> Result<Option<Function>> {
+        self.client.function(name).await
+    }
+
+    async fn put_function(&self, function: &Function, replaces: bool) -> Result<bool> {
+        self.client.put_function(function, replaces).await
+    }
+
+    async fn drop_function(&self, name: &FunctionName) -> Result<()> {
+        self.client.drop_function(name).await
     }
 
     async fn revision(&self, name: &TableName, demand: Demand<'_>) -> Result<Option<Revision>> {

@@ -10,7 +10,8 @@ use super::{
     COMMENT, CONSTRAINTS, EXTERNAL, ID, MOVED_FROM, SORT_COLUMNS, VIEW, spark, statistics, thrift,
 };
 use crate::{
-    Buckets, Column, Database, FileFormat, Layout, Owner, Table, TableId, TableKind, stored,
+    Buckets, Column, Database, FileFormat, HANDLER_PROPERTY, HBASE_HANDLER, Layout, Owner, Table,
+    TableId, TableKind, stored,
 };
 
 pub(super) fn database_of(raw: &thrift::Database) -> Database {
@@ -66,7 +67,13 @@ pub(super) fn table_of(raw: &thrift::Table) -> Table {
         Some(provider) => spark::adopt(&mut table, raw, &provider).err(),
         None => column_problem,
     };
-    let problem = foreign_kind(raw).or(problem).or_else(|| unusable_columns(&table));
+    if raw.parameter(HANDLER_PROPERTY) == Some(HBASE_HANDLER) && keys.is_empty() {
+        table.layout.format = FileFormat::HBase;
+    }
+    let problem = foreign_kind(raw)
+        .filter(|_| !table.is_hbase())
+        .or(problem)
+        .or_else(|| unusable_columns(&table));
     table.layout.format = problem.map_or(table.layout.format, FileFormat::Unsupported);
 
     let sorted = raw.parameter(SORT_COLUMNS).unwrap_or_default().split(',');
@@ -136,7 +143,7 @@ fn buckets_of(raw: &thrift::Table) -> Option<Buckets> {
 /// A table whose rows are not simply those of the files in its folder.
 fn foreign_kind(raw: &thrift::Table) -> Option<String> {
     let input = raw.storage.as_ref().and_then(|storage| storage.input_format.as_deref());
-    let (handler, provider) = (raw.parameter("storage_handler"), spark::provider(raw));
+    let (handler, provider) = (raw.parameter(HANDLER_PROPERTY), spark::provider(raw));
     let signs = [raw.parameter("table_type"), handler, provider.as_deref(), input];
     let signs = signs.map(|sign| sign.unwrap_or_default().to_lowercase()).join(" ");
     let kinds = [

@@ -32,6 +32,12 @@ structs! {
         7 parameters: Option<Properties>; rest
     }
 
+    Resource { 1 kind: i32, 2 uri: String }
+    Function {
+        1 name: String, 2 database: String, 3 class: String, 4 owner: Option<String>,
+        5 owner_type: Option<i32>, 7 kind: Option<i32>, 8 resources: Option<Vec<Resource>>,
+    }
+
     Environment { 1 properties: Properties }
     Capabilities { 1 values: Vec<i32> }
     TableRequest { 1 database: String, 2 table: String, 3 capabilities: Capabilities }

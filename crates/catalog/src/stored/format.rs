@@ -16,6 +16,8 @@ pub(super) enum StoredFormat {
     Sequence(StoredDelimiters),
     RcText(StoredDelimiters),
     RcBinary,
+    #[serde(rename = "hbase")]
+    HBase,
     Unsupported(String),
 }
 
@@ -43,6 +45,7 @@ impl From<FileFormat> for StoredFormat {
             FileFormat::Sequence(text) => Self::Sequence(stored(text)),
             FileFormat::RcText(text) => Self::RcText(stored(text)),
             FileFormat::RcBinary => Self::RcBinary,
+            FileFormat::HBase => Self::HBase,
             FileFormat::Unsupported(reason) => Self::Unsupported(reason),
         }
     }
@@ -65,6 +68,7 @@ impl From<StoredFormat> for FileFormat {
             StoredFormat::Sequence(stored) => Self::Sequence(text(stored)),
             StoredFormat::RcText(stored) => Self::RcText(text(stored)),
             StoredFormat::RcBinary => Self::RcBinary,
+            StoredFormat::HBase => Self::HBase,
             StoredFormat::Unsupported(reason) => Self::Unsupported(reason),
         }
     }

@@ -5,6 +5,7 @@
 //! field that an older release may not ignore needs a migration, which locks that release out.
 
 mod format;
+mod function;
 mod statistics;
 mod types;
 
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use self::format::StoredFormat;
+pub(crate) use self::function::{decode_functions, encode_functions};
 use self::statistics::StoredStatistics;
 pub(crate) use self::statistics::{
     decode_findings, decode_statistics_by_partition, encode_findings, encode_partition_statistics,

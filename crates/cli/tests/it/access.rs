@@ -32,6 +32,8 @@ const FIXTURE: &str = "
     CREATE TABLE other.u AS SELECT CAST(1 AS INT) AS id;
     CREATE VIEW other.v AS SELECT id, secret FROM db.t WHERE secret != '';
     CREATE VIEW other.outer_v AS SELECT * FROM other.v;
+    CREATE FUNCTION other.f(n INT) RETURNS INT RETURN n; CREATE VIEW db.fv AS SELECT other.f(1) AS one;
+    CREATE FUNCTION peek() RETURNS STRING RETURN (SELECT max(secret) FROM db.t);
     CREATE TABLE db.nested (id INT, tags ARRAY<STRING>, s STRUCT<a: INT>) STORED AS PARQUET;
     ALTER TABLE db.t SET OWNER USER owner; ALTER DATABASE db SET OWNER USER steward;
     CREATE ROLE reading; GRANT ROLE reading TO GROUP readers; GRANT SELECT ON TABLE db.t TO reading;
@@ -101,6 +103,15 @@ const ALLOWED: &[(&str, &str)] = &[
     ("CREATE LOAD JOB j INTO db.k FROM KAFKA ('brokers'='127.0.0.1:1', 'topic'='t')", "superuser"),
     ("DROP LOAD JOB IF EXISTS j", "superuser"),
     ("SHOW LOAD JOBS", "EVERYONE"),
+    ("CREATE FUNCTION db.g(n INT) RETURNS INT LOCATION 'FOLDER/open/g.so' SYMBOL='g'", "superuser"),
+    ("CREATE FUNCTION db.g() RETURNS INT RETURN 1", "superuser"),
+    ("DROP FUNCTION other.f", "superuser"),
+    ("SHOW CREATE FUNCTION other.f", "refresher superuser"),
+    ("SELECT other.f(1)", "partial viewer refresher superuser"),
+    ("SELECT one FROM db.fv", "steward superuser"),
+    ("SELECT peek()", "reader granter OWNERS"),
+    ("CREATE TABLE db.n (a INT) TBLPROPERTIES ('hbase.table.name'='x')", "superuser"),
+    ("ALTER TABLE db.t SET TBLPROPERTIES ('storage_handler'='x')", "superuser"),
     ("TRUNCATE TABLE IF EXISTS db.t", "writer filer OWNERS"),
     ("LOAD DATA INPATH 'FOLDER/open/a' INTO TABLE db.t PARTITION (p = 1)", "filer superuser"),
     ("LOAD DATA INPATH 'FOLDER/open/../closed/a' INTO TABLE db.t PARTITION (p = 1)", "superuser"),

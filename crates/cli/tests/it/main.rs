@@ -11,6 +11,7 @@ mod definitions;
 mod diagnosis;
 mod estimates;
 mod folders;
+mod functions;
 mod lake;
 mod large_statements;
 mod layout;

@@ -4,16 +4,17 @@
 
 use nyala_access::Object;
 use nyala_access::Privilege::{All, Alter, Create, Drop, Insert, Refresh, Select};
-use nyala_catalog::{Layout, Table, TableName};
+use nyala_catalog::{HANDLER_PROPERTY, Layout, Table, TableName};
 use nyala_storage::{ARCHIVE_LOCATION, normalize_location};
 use nyala_syntax::ast::Ident;
 use nyala_syntax::statement::{
-    ColumnSource, CommentSubject, CreateTable, DatabaseChange, LoadJobStatement, PropertyChange,
-    Setting, Show, Statement, TableChange, Text, ViewChange, ViewStatement,
+    ColumnSource, CommentSubject, CreateTable, DatabaseChange, FunctionStatement, LoadJobStatement,
+    PropertyChange, Setting, Show, Statement, TableChange, Text, ViewChange, ViewStatement,
 };
 
 use super::{LENT_TABLES, Need, object_of};
 use crate::definition::{check_name, find_table, table_name, url_of};
+use crate::functions::statements::name_of;
 use crate::monitor::system_tables;
 use crate::statement::StatementContext;
 use crate::{Error, Result, views};
@@ -43,6 +44,12 @@ pub(crate) async fn authorize(cx: &StatementContext, statement: &Statement) -> R
         Statement::LoadJob(LoadJobStatement::Show) => Ok(()),
         // A job makes the server connect to other hosts, and read files of its own.
         Statement::LoadJob(_) => cx.access.require(All, Object::SERVER).await,
+        // Its definition says where its code lies, and may hold a key.
+        Statement::Function(FunctionStatement::ShowCreate(path)) => {
+            cx.access.require(Need::Metadata, Object::named(&[&name_of(cx, path)?.database])).await
+        }
+        // Its code runs as the server, within other users' queries.
+        Statement::Function(_) => cx.access.require(All, Object::SERVER).await,
         Statement::MaterializedView(statement) => match statement {
             ViewStatement::Create(create) => check.creation(&create.name).await.map(drop),
             ViewStatement::Refresh(view) => check.table(Refresh, view).await,
@@ -99,6 +106,9 @@ pub(crate) async fn authorize(cx: &StatementContext, statement: &Statement) -> R
         }
         Statement::AlterTable { table, change } => {
             check.table(Alter, table).await?;
+            if find_table(cx, table).await?.is_some_and(|table| table.is_hbase()) {
+                cx.access.require(All, Object::SERVER).await?;
+            }
             check.places_in(change).await
         }
         Statement::AlterDatabase { name, change: DatabaseChange::SetOwner(_) } => {
@@ -201,7 +211,7 @@ impl Check<'_> {
             }
             ColumnSource::LikeTable(path) => {
                 self.table(Need::Metadata, path).await?;
-                if let Some(model) = find_table(self.0, path).await? {
+                if let Some(model) = find_table(self.0, path).await?.filter(|it| !it.is_hbase()) {
                     for (key, value) in
                         model.properties.iter().chain(&model.layout.serde_properties)
                     {
@@ -249,6 +259,10 @@ impl Check<'_> {
     }
 
     async fn property(&self, key: &str, value: &str) -> Result<()> {
+        // The server can read every table in HBase.
+        if key.eq_ignore_ascii_case(HANDLER_PROPERTY) || key.to_lowercase().starts_with("hbase.") {
+            return self.0.access.require(All, Object::SERVER).await;
+        }
         if !LOCATION_PROPERTIES.iter().any(|it| it.eq_ignore_ascii_case(key)) || value == "none" {
             return Ok(());
         }

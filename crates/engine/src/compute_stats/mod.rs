@@ -48,7 +48,7 @@ pub(crate) async fn run(
     query: &Arc<Query>,
     request: &ComputeStats,
 ) -> Result<()> {
-    let table = definition::stored_table(cx, &request.table, "COMPUTE STATS").await?;
+    let table = definition::base_table(cx, &request.table, "COMPUTE STATS").await?;
     let snapshot = definition::all_files(cx, &table).await?;
     let table = &*snapshot.table;
     let columns: Vec<&Column> = match &request.columns {

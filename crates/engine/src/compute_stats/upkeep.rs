@@ -162,7 +162,9 @@ impl StatisticsUpkeep {
     pub async fn survey(&self, name: &TableName) -> Result<Option<Outdated>> {
         let Engine { catalog, upkeep, .. } = &*self.0;
         let has_files = |table: &Table| {
-            !matches!(table.kind, TableKind::View { .. }) && table.unsupported_reason().is_none()
+            !matches!(table.kind, TableKind::View { .. })
+                && table.unsupported_reason().is_none()
+                && table.has_files()
         };
         if !catalog.table(name).await?.is_some_and(|table| has_files(&table)) {
             upkeep.store.forget(name, None).await?;

@@ -33,7 +33,10 @@ pub(super) async fn table(
     path: &[Ident],
     change: TableChange,
 ) -> Result<Rows> {
-    let table = lookup::stored_table(cx, path, "ALTER TABLE").await?;
+    let table = match super::hbase::allows(&change) {
+        true => lookup::base_table(cx, path, "ALTER TABLE").await?,
+        false => lookup::stored_table(cx, path, "ALTER TABLE").await?,
+    };
     match change {
         TableChange::Columns(change) => change_columns(cx, &table, &change).await,
         TableChange::AddPartitions { partitions, if_not_exists, format } => {
@@ -126,7 +129,7 @@ pub(super) async fn comment(
             let table = lookup::existing_table(cx, &table).await?;
             return change_columns(cx, &table, &ColumnChange::Comment { column, text }).await;
         }
-        CommentSubject::Table(path) => lookup::stored_table(cx, &path, "COMMENT ON TABLE").await?,
+        CommentSubject::Table(path) => lookup::base_table(cx, &path, "COMMENT ON TABLE").await?,
         CommentSubject::View(path) => lookup::existing_view(cx, &path, "COMMENT ON VIEW").await?,
     };
     let comment = |table: &mut Table| {

@@ -14,7 +14,8 @@ use tokio::task::block_in_place;
 
 use super::lookup::{self, BUILTINS_DATABASE, error_at};
 use super::{
-    avro_schema, caching, columns, constraints, layout, primary_key, properties, ranges, sort_order,
+    avro_schema, caching, columns, constraints, hbase, layout, primary_key, properties, ranges,
+    sort_order,
 };
 use crate::rows::Rows;
 use crate::statement::StatementContext;
@@ -122,6 +123,9 @@ pub(crate) async fn table_for_create_as(
     primary_key::declare(cx, &mut table, create)?;
     properties::set(&mut table, &create.properties)?;
     create.caching.iter().try_for_each(|caching| caching::pin_table(&mut table, caching))?;
+    if hbase::is_asked_for(create) {
+        return hbase::attach(cx, &mut table, create).map(|()| Some(table));
+    }
     if let Some(location) = &create.location {
         table.layout.location = layout::location_for(cx, &table, location).await?;
     }
@@ -141,6 +145,9 @@ pub(crate) async fn table_for_create_as(
 }
 
 fn set_format(layout: &mut Layout, create: &CreateTable) -> Result<()> {
+    if hbase::is_asked_for(create) {
+        return Ok(());
+    }
     if primary_key::is_asked_for(create) {
         layout.format = FileFormat::Parquet;
     } else if let Some(name) = &create.stored_as {
@@ -197,6 +204,9 @@ fn imitate(table: &mut Table, model: &Table) {
     table.buckets = model.buckets.clone().map(|buckets| Buckets { is_foreign: false, ..buckets });
     table.partitions = model.ranges().into_iter().map(|(_, range)| range.clone()).collect();
     table.comment.clone_from(&model.comment);
+    if model.is_hbase() {
+        return;
+    }
     table.properties.clone_from(&model.properties);
     // Only the statement itself says whether the new table's files outlive it.
     table.properties.remove(PURGE_PROPERTY);

@@ -1,6 +1,6 @@
 //! DROP DATABASE, DROP TABLE, DROP VIEW and TRUNCATE.
 
-use nyala_catalog::{DEFAULT_DATABASE, TableName};
+use nyala_catalog::{DEFAULT_DATABASE, FunctionName, TableName};
 use nyala_storage::Disposal;
 use nyala_syntax::ast::Ident;
 
@@ -28,6 +28,19 @@ pub(super) async fn database(
     if database.name == cx.query.functions.database {
         let message = format!("Cannot drop current default database: {}", database.name);
         return Err(error_at(name.at, message));
+    }
+    let functions = cx.engine.functions.names(&database.name).await?;
+    if !cascade && !functions.is_empty() {
+        let message = format!(
+            "Database {} is not empty: drop its functions first, or use CASCADE",
+            database.name
+        );
+        return Err(error_at(name.at, message));
+    }
+    for function in functions {
+        let name = FunctionName { database: database.name.clone(), function };
+        let clear = |overloads: &mut Vec<_>| Result::<_>::Ok(std::mem::take(overloads));
+        cx.engine.functions.update(&name, clear).await?;
     }
     if cascade {
         for table in catalog.table_names(&database.name).await? {

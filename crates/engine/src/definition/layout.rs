@@ -21,6 +21,9 @@ pub(super) fn set_format(layout: &mut Layout, name: &FormatName) -> Result<()> {
     let format = match name {
         FormatName::Keyword(word) => format_of_keyword(word)?,
         FormatName::Classes { input, output } => format_of_classes(input, output)?,
+        FormatName::Handler(Text { value, at }) => {
+            return Err(error_at(*at, format!("Storage handler '{value}' is not supported here")));
+        }
     };
     adopt(layout, format)
 }

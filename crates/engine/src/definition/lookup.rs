@@ -93,6 +93,20 @@ pub(crate) async fn stored_table(
     path: &[Ident],
     statement: &str,
 ) -> Result<Arc<Table>> {
+    let table = base_table(cx, path, statement).await?;
+    if table.is_hbase() {
+        let message = format!("{statement} not allowed on an HBase table: {}", table.name);
+        return Err(error_at(path[0].at, message));
+    }
+    Ok(table)
+}
+
+/// The same, or one in HBase.
+pub(crate) async fn base_table(
+    cx: &StatementContext,
+    path: &[Ident],
+    statement: &str,
+) -> Result<Arc<Table>> {
     let table = existing_table(cx, path).await?;
     if is_view(&table) || table.is_system() {
         let kind = if table.is_system() { "system table" } else { "view" };

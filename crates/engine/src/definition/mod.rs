@@ -11,6 +11,7 @@ mod constraints;
 mod create;
 mod describe;
 mod drop;
+mod hbase;
 mod layout;
 mod load;
 mod lookup;
@@ -36,8 +37,8 @@ pub(crate) use create::{check_name, table_for_create_as, was_created};
 pub(crate) use drop::view as drop_view;
 pub(crate) use layout::url_of;
 pub(crate) use lookup::{
-    BUILTINS_DATABASE, all_files, column_index, error_at, existing_database, existing_table,
-    existing_view, find_table, quoted_name, stored_table, table_name,
+    BUILTINS_DATABASE, all_files, base_table, column_index, error_at, existing_database,
+    existing_table, existing_view, find_table, quoted_name, stored_table, table_name,
 };
 pub(crate) use partitions::{key_literal, picked_partitions};
 pub(crate) use primary_key::compaction_delay;
@@ -94,6 +95,7 @@ pub(crate) async fn run(cx: &StatementContext, statement: Statement) -> Result<O
         | Statement::Optimize(_)
         | Statement::LoadJob(_)
         | Statement::MaterializedView(_)
+        | Statement::Function(_)
         | Statement::Explain(_)
         | Statement::Use(_)
         | Statement::Set(_)

@@ -1,8 +1,9 @@
 //! SHOW.
 
-use nyala_catalog::{Table, TableName};
+use nyala_catalog::{FunctionBody, FunctionName, Table, TableName};
 use nyala_syntax::ast::Ident;
 use nyala_syntax::statement::{FunctionKind, PartitionFilter, Show};
+use nyala_types::{Prototype, Role};
 
 use super::lookup::{self, BUILTINS_DATABASE, all_files, existing_table, stored_table};
 use super::{column_statistics, partition_filter, partitions, ranges, show_create, statistics};
@@ -56,11 +57,14 @@ pub(super) async fn run(cx: &StatementContext, show: Show) -> Result<Rows> {
             ranges::show(&*stored_table(cx, &path, "SHOW RANGE PARTITIONS").await?)?
         }
         Show::TableStats(path) => {
-            let table = stored_table(cx, &path, "SHOW TABLE STATS").await?;
-            statistics::of_table(cx, &*all_files(cx, &table).await?, None).await
+            let table = lookup::base_table(cx, &path, "SHOW TABLE STATS").await?;
+            match table.is_hbase() {
+                true => super::hbase::regions(cx, &table)?,
+                false => statistics::of_table(cx, &*all_files(cx, &table).await?, None).await,
+            }
         }
         Show::ColumnStats(path) => {
-            let table = stored_table(cx, &path, "SHOW COLUMN STATS").await?;
+            let table = lookup::base_table(cx, &path, "SHOW COLUMN STATS").await?;
             column_statistics::show(
                 &*cx.engine.upkeep.applied(&table).await,
                 cx.options.show_column_minmax_stats,
@@ -76,31 +80,64 @@ pub(super) async fn run(cx: &StatementContext, show: Show) -> Result<Rows> {
     })
 }
 
-/// Only built-ins exist, so any other database has no functions.
 async fn functions(
     cx: &StatementContext,
     kind: FunctionKind,
     database: Option<Ident>,
     pattern: Option<String>,
 ) -> Result<Rows> {
-    let mut listed = Vec::new();
-    match database {
-        Some(name) if name.name == BUILTINS_DATABASE => listed = nyala_functions::listing(),
-        Some(name) => _ = lookup::existing_database(cx, &name).await?,
-        None => {}
-    }
+    let rows = match database {
+        Some(name) if name.name == BUILTINS_DATABASE => builtins(kind, pattern),
+        Some(name) => {
+            users_functions(cx, lookup::existing_database(cx, &name).await?.name, kind, pattern)
+                .await?
+        }
+        None => users_functions(cx, cx.query.functions.database.clone(), kind, pattern).await?,
+    };
+    let rows = rows.into_iter().map(|(returns, signature, binary_type)| {
+        [returns, signature, binary_type.to_owned(), "true".to_owned()]
+    });
+    Ok(Rows::of_text(["return type", "signature", "binary type", "is persistent"], rows))
+}
+
+type FunctionRow = (String, String, &'static str);
+
+fn builtins(kind: FunctionKind, pattern: Option<String>) -> Vec<FunctionRow> {
     let kind = match kind {
         FunctionKind::Scalar => nyala_functions::FunctionKind::Scalar,
         FunctionKind::Aggregate => nyala_functions::FunctionKind::Aggregate,
         FunctionKind::Analytic => nyala_functions::FunctionKind::Analytic,
     };
-    let is_wanted = matcher(pattern);
-    let rows =
-        listed.into_iter().filter(|function| function.kind == kind && is_wanted(function.name));
-    let rows = rows.map(|function| {
-        [function.returns.to_string(), function.signature, "BUILTIN".into(), "true".into()]
-    });
-    Ok(Rows::of_text(["return type", "signature", "binary type", "is persistent"], rows))
+    let (listed, is_wanted) = (nyala_functions::listing().into_iter(), matcher(pattern));
+    let wanted = listed.filter(|function| function.kind == kind && is_wanted(function.name));
+    wanted.map(|function| (function.returns, function.signature, "BUILTIN")).collect()
+}
+
+/// Table functions are listed with the scalar ones.
+async fn users_functions(
+    cx: &StatementContext,
+    database: String,
+    kind: FunctionKind,
+    pattern: Option<String>,
+) -> Result<Vec<FunctionRow>> {
+    let mut rows = Vec::new();
+    for function in keep_matching(cx.engine.functions.names(&database).await?, pattern) {
+        let name = FunctionName { database: database.clone(), function };
+        for function in cx.engine.functions.overloads(&name).await? {
+            let prototype = function.prototype.as_ref();
+            let is_aggregate = prototype.is_some_and(|it| it.role == Role::Aggregate);
+            let binary_type = match function.body {
+                FunctionBody::Native { .. } => "NATIVE",
+                FunctionBody::Java { .. } => "JAVA",
+                FunctionBody::Sql { .. } => "SQL",
+            };
+            if kind == if is_aggregate { FunctionKind::Aggregate } else { FunctionKind::Scalar } {
+                let returns = prototype.map_or("ANY".to_owned(), Prototype::result_text);
+                rows.push((returns, function.signature(), binary_type));
+            }
+        }
+    }
+    Ok(rows)
 }
 
 async fn table_names(

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use nyala_catalog::{
-    Column, FileFormat, KEY_PROPERTY, Keyed, Partition, Properties, RANGE_PROPERTY, Table,
-    TableKind,
+    Column, FileFormat, HANDLER_PROPERTY, KEY_PROPERTY, Keyed, Partition, Properties,
+    RANGE_PROPERTY, Table, TableKind,
 };
 use nyala_syntax::statement::RowFormat;
 use nyala_syntax::{quote_name, quote_string, type_sql};
@@ -51,6 +51,7 @@ fn create_table(table: &Table) -> Result<String> {
     let mut stored = table.properties.clone();
     stored.remove(RANGE_PROPERTY);
     let format = stored.remove(KEY_PROPERTY).map_or(table.layout.format.keyword(), |_| "KUDU");
+    let handler = table.is_hbase().then(|| stored.remove(HANDLER_PROPERTY)).flatten();
     let order = stored.remove(sort_order::PROPERTY);
     let sort_by = (!table.sort_columns.is_empty()).then(|| {
         // DROP COLUMN can leave a Z-order with one column, which is written as a plain one.
@@ -73,8 +74,10 @@ fn create_table(table: &Table) -> Result<String> {
             None => row_format(layout::row_format(&table.layout.serde_properties)?),
         },
         properties("WITH SERDEPROPERTIES", &table.layout.serde_properties),
-        Some(format!("STORED AS {format}")),
-        Some(format!("LOCATION {}", quote_string(&table.layout.location))),
+        Some(handler.map_or(format!("STORED AS {format}"), |it| {
+            format!("STORED BY {}", quote_string(&it))
+        })),
+        (!table.is_hbase()).then(|| format!("LOCATION {}", quote_string(&table.layout.location))),
         properties("TBLPROPERTIES", &stored),
     ];
     Ok(clauses.into_iter().flatten().join("\n"))

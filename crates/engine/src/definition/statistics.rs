@@ -24,7 +24,7 @@ pub(super) async fn drop(
     path: &[Ident],
     filter: Option<PartitionFilter>,
 ) -> Result<Rows> {
-    let table = lookup::stored_table(cx, path, "DROP STATS").await?;
+    let table = lookup::base_table(cx, path, "DROP STATS").await?;
     let picked: Option<HashSet<_>> = match filter {
         Some(filter) => {
             let indexes = partitions::picked_partitions(cx, &table, filter, false).await?;

@@ -124,6 +124,7 @@ impl Planned {
             query_signature: self.query_signature,
         };
         let plan = lower(cx, &self.query, self.target.as_deref(), inputs)?;
+        cx.linker.pause();
         Ok(Lowered {
             plan,
             shape,
@@ -160,6 +161,8 @@ pub(crate) fn lower(
     });
     let environment = Environment {
         storage: &cx.engine.storage,
+        hbase: &cx.engine.hbase,
+        caches_hbase_blocks: options.hbase_cache_blocks,
         files: inputs.files,
         system_rows: &|scan| match cx.given_rows.get(&scan.table.name) {
             Some(rows) => Arc::new(GivenRows::new(rows, scan)),

@@ -4,6 +4,7 @@
 //! allowed on the query runtime, whose stacks are sized for that.
 
 mod given_rows;
+mod hbase;
 mod lowering;
 mod sources;
 mod tables;
@@ -11,7 +12,7 @@ mod tables;
 use std::sync::Arc;
 
 use nyala_binder::{Binder, BoundInsert, Labels};
-use nyala_catalog::{Layout, SYSTEM_LOCATION, Table, TableName};
+use nyala_catalog::{Function, Layout, SYSTEM_LOCATION, Table, TableName};
 use nyala_functions::Context;
 use nyala_optimizer::Settings;
 use nyala_options::RuntimeFilterMode;
@@ -118,11 +119,12 @@ pub(crate) fn plan_refresh(
 
 /// As someone with this access would bind it. It is not yet rewritten.
 pub(crate) fn bind_as(
+    cx: &StatementContext,
     access: Access,
     functions: &Context,
     query: &ast::Query,
 ) -> Result<QueryPlan> {
-    let tables = BlockingCatalog::new(access);
+    let tables = BlockingCatalog::new(cx, access);
     Binder::new(&tables, functions, Labels::Positional)
         .bind_query(query)
         .map_err(|error| tables.error_of(error))
@@ -158,7 +160,7 @@ pub(crate) fn view_fields(
 
 pub(crate) fn qualified_text(cx: &StatementContext, view: &Table) -> Result<String> {
     // Whoever may see a view sees its text.
-    let tables = BlockingCatalog::new(Access::of_server(&cx.engine, Arc::default()));
+    let tables = BlockingCatalog::new(cx, Access::of_server(&cx.engine, Arc::default()));
     let text = Binder::new(&tables, &cx.query.functions, Labels::Positional).qualified_text(view);
     tables.outage.take().map_or(Ok(text), Err)
 }
@@ -167,12 +169,20 @@ pub(crate) fn constant(cx: &StatementContext, expr: &ast::Expr, ty: &Type) -> Re
     bind(cx, Labels::Text, |binder| binder.bind_constant(expr, ty))
 }
 
+pub(crate) fn check_function(
+    cx: &StatementContext,
+    function: &Function,
+    at: ast::Position,
+) -> Result<()> {
+    bind(cx, Labels::Text, |binder| binder.check_function(function, at))
+}
+
 fn bind<T>(
     cx: &StatementContext,
     labels: Labels,
     statement: impl FnOnce(Binder<'_>) -> nyala_binder::Result<T>,
 ) -> Result<T> {
-    let tables = BlockingCatalog::new(cx.access.clone());
+    let tables = BlockingCatalog::new(cx, cx.access.clone());
     statement(Binder::new(&tables, &cx.query.functions, labels))
         .map_err(|error| tables.error_of(error))
 }
@@ -200,12 +210,11 @@ fn plan(
         view_notes = views::substitute(cx, &mut query, &mut given_files);
     }
     let sources = Handle::current().block_on(Sources::open(cx, &mut query, &given_files))?;
+    hbase::survey(cx, &mut query)?;
     let query_signature = nyala_physical::signature_of_query(&query);
     nyala_optimizer::arrange(&mut query, settings);
-    Ok(Planned {
-        view_notes,
-        ..Planned::new(cx, query, &sources, target.cloned(), query_signature)?
-    })
+    let planned = Planned::new(cx, query, &sources, target.cloned(), query_signature)?;
+    Ok(Planned { view_notes, ..planned })
 }
 
 /// By Impala's rules.

@@ -5,21 +5,24 @@ use std::sync::Arc;
 
 use nyala_access::Privilege;
 use nyala_binder::{Tables, Withheld};
-use nyala_catalog::{Table, TableName};
+use nyala_catalog::{Function, FunctionName, Table, TableName};
+use nyala_functions::{Argument, UserFunction};
 use tokio::runtime::Handle;
 
 use crate::access::{Need, object_of};
+use crate::statement::StatementContext;
 use crate::{Access, Error, Result};
 
-pub(super) struct BlockingCatalog {
+pub(super) struct BlockingCatalog<'a> {
+    cx: &'a StatementContext,
     access: Access,
     /// Kept whole, since the binder passes on only the text of an error.
     pub outage: RefCell<Option<Error>>,
 }
 
-impl BlockingCatalog {
-    pub fn new(access: Access) -> Self {
-        Self { access, outage: RefCell::default() }
+impl<'a> BlockingCatalog<'a> {
+    pub fn new(cx: &'a StatementContext, access: Access) -> Self {
+        Self { cx, access, outage: RefCell::default() }
     }
 
     pub fn error_of(&self, error: nyala_binder::Error) -> Error {
@@ -30,18 +33,20 @@ impl BlockingCatalog {
     }
 
     fn wait<T>(&self, lookup: impl Future<Output = Result<T>>) -> nyala_binder::Result<T> {
-        Handle::current().block_on(lookup).map_err(|error| {
-            self.outage.replace(matches!(error, Error::Interrupted(..)).then(|| error.clone()));
-            match error {
-                Error::Authorization(refusal) => nyala_binder::Error::refusal(refusal),
-                Error::Analysis(text) => nyala_binder::Error::new(text),
-                other => nyala_binder::Error::new(other.to_string()),
-            }
-        })
+        Handle::current().block_on(lookup).map_err(|error| self.for_binder(error))
+    }
+
+    fn for_binder(&self, error: Error) -> nyala_binder::Error {
+        self.outage.replace(matches!(error, Error::Interrupted(..)).then(|| error.clone()));
+        match error {
+            Error::Authorization(refusal) => nyala_binder::Error::refusal(refusal),
+            Error::Analysis(text) => nyala_binder::Error::new(text),
+            other => nyala_binder::Error::new(other.to_string()),
+        }
     }
 }
 
-impl Tables for BlockingCatalog {
+impl Tables for BlockingCatalog<'_> {
     fn table(&self, name: &TableName) -> nyala_binder::Result<Option<Arc<Table>>> {
         self.wait(self.access.engine.find_table(name))
     }
@@ -52,6 +57,29 @@ impl Tables for BlockingCatalog {
 
     fn table_names(&self, database: &str) -> nyala_binder::Result<Vec<String>> {
         self.wait(self.access.table_names(database))
+    }
+
+    fn overloads(
+        &self,
+        name: &FunctionName,
+        is_in_view: bool,
+    ) -> nyala_binder::Result<Vec<Function>> {
+        self.wait(self.access.overloads(name, is_in_view))
+    }
+
+    fn function_names(&self, database: &str) -> nyala_binder::Result<Vec<String>> {
+        self.wait(self.access.function_names(database))
+    }
+
+    fn link(
+        &self,
+        function: &Function,
+        args: &[Argument],
+    ) -> nyala_binder::Result<Arc<UserFunction>> {
+        self.cx
+            .linker
+            .link(function, args, &self.cx.query.functions)
+            .map_err(|it| self.for_binder(it))
     }
 
     fn permit(

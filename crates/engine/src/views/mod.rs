@@ -52,7 +52,7 @@ fn definition_of(
     view: &TableName,
 ) -> Result<Materialization> {
     let all = nyala_syntax::parse_query(&format!("SELECT * FROM {}", quoted_name(view)))?;
-    materialization_of(cx, planning::bind_as(access, &quiet(cx), &all)?)
+    materialization_of(cx, planning::bind_as(cx, access, &quiet(cx), &all)?)
 }
 
 fn materialization_of(cx: &StatementContext, mut bound: QueryPlan) -> Result<Materialization> {

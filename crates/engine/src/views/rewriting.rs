@@ -37,7 +37,7 @@ pub(crate) fn substitute(
     listed: &mut Vec<Arc<Snapshot>>,
 ) -> Vec<String> {
     let (engine, runtime) = (&cx.engine, Handle::current());
-    let tables = query.scans_mut().into_iter().filter(|scan| !scan.table.is_system());
+    let tables = query.scans_mut().into_iter().filter(|scan| scan.table.has_files());
     let tables: HashSet<_> = tables.map(|scan| scan.table.name.to_string()).collect();
     if tables.is_empty() || !cx.options.enable_plan_rewrites {
         return Vec::new();

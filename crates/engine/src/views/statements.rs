@@ -124,7 +124,7 @@ async fn create(cx: &StatementContext, query: &Arc<Query>, create: CreateView) -
     const EXISTS: &str = "View already exists.";
     let (engine, if_not_exists) = (&cx.engine, create.if_not_exists);
     let bound = block_in_place(|| {
-        planning::bind_as(cx.access.clone(), &quiet(cx), &create.definition.query)
+        planning::bind_as(cx, cx.access.clone(), &quiet(cx), &create.definition.query)
     });
     let Some(mut view) = definition::described_view(cx, create).await? else {
         return Ok(Rows::summary(EXISTS));

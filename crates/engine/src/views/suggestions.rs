@@ -88,7 +88,7 @@ fn consider(
     totals: &Totals,
 ) -> Option<()> {
     let mut query =
-        planning::bind_as(cx.access.clone(), &quiet(cx), &nyala_syntax::parse_query(sql).ok()?)
+        planning::bind_as(cx, cx.access.clone(), &quiet(cx), &nyala_syntax::parse_query(sql).ok()?)
             .ok()?;
     nyala_optimizer::rewrite(&mut query, &quiet(cx), settings(cx)).ok()?;
     let notes = super::substitute(cx, &mut query.clone(), &mut Vec::new());
@@ -143,7 +143,7 @@ fn rows_of<'a>(
 ) -> Option<u64> {
     let select = nyala_syntax::parse_query(&outline.query()).ok()?;
     let view =
-        materialization_of(cx, planning::bind_as(cx.access.clone(), &quiet(cx), &select).ok()?)
+        materialization_of(cx, planning::bind_as(cx, cx.access.clone(), &quiet(cx), &select).ok()?)
             .ok()?;
     let no_store = Arc::new(Table::default());
     queries.into_iter().try_for_each(|query| {

@@ -237,7 +237,7 @@ impl Builder {
         let mut published = Published::new(&self.query, self.sharing.clone());
         let parts = published.parts();
         for &(id, key) in &spec.runtime_filters {
-            let (is_for_lookup, key) = (spec.keys[key].is_for_lookup(), &keys[key]);
+            let (is_for_lookup, key) = (spec.keys[key].is_for_lookup, &keys[key]);
             let null_matches = key.nulls_equal && key.values.null_count() > 0;
             if !spec.kind.keeps_unmatched_left() && !null_matches {
                 // The join is right without a filter that it has no room for.

@@ -19,13 +19,8 @@ pub struct JoinKey {
     pub probe: Expr,
     pub build: Expr,
     pub nulls_equal: bool,
-}
-
-impl JoinKey {
-    /// Whether it is the hash of a primary key, which the probe side's scan can look up.
-    pub fn is_for_lookup(&self) -> bool {
-        self.probe.is_call_of(nyala_functions::KEY_HASH)
-    }
+    /// The probe side's scan looks up the keys of its runtime filter.
+    pub is_for_lookup: bool,
 }
 
 /// The probe side is the left one, and the build side the right.

@@ -39,8 +39,8 @@ const MIN_BLOOM_BITS_PER_KEY: usize = 4;
 const MIN_BLOOM_BLOCKS: usize = 512;
 /// Up to this many keys are also listed, to be looked for in what files say of their contents.
 const MAX_LISTED_KEYS: usize = 64;
-/// The same for the hashes of primary keys, which are looked up in an index.
-const MAX_LISTED_HASHES: usize = 100_000;
+/// The same for keys that are looked up, in an index or in HBase.
+const MAX_LOOKED_UP_KEYS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RuntimeFilterId(pub u32);
@@ -129,7 +129,7 @@ impl RuntimeFilter {
             Form::Approximate { blocks } => Members::Approximate(Bloom::new(blocks)),
             Form::Unknown => Members::Unknown,
         };
-        let most = if is_for_lookup { MAX_LISTED_HASHES } else { MAX_LISTED_KEYS };
+        let most = if is_for_lookup { MAX_LOOKED_UP_KEYS } else { MAX_LISTED_KEYS };
         let listed = (summary.count <= most && summary.bounds.is_some()).then(Vec::new);
         Self { summary, members, listed, is_for_lookup }
     }

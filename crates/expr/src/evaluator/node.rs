@@ -60,13 +60,13 @@ impl Node {
                 Step::Kernel(cast_kernel(operand(0), &expr.ty, context)?)
             }
             Op::Call(name) => {
-                let describe = |(arg, node): (&Expr, &Self)| Argument {
-                    ty: arg.ty.clone(),
-                    constant: node.constant(),
-                };
-                let described: Vec<_> = expr.args.iter().zip(&args).map(describe).collect();
+                let described = describe(&expr.args, &args);
                 is_sensitive |= can_fail(name, &described, &expr.ty);
                 Step::Kernel(kernel(name, &described, &expr.ty, context)?)
+            }
+            Op::User(function) => {
+                is_sensitive = true;
+                Step::Kernel(function.kernel(&describe(&expr.args, &args), context)?)
             }
             Op::Compare(comparison) => {
                 Step::Kernel(compare_kernel(*comparison, operand(0), operand(1))?)
@@ -151,6 +151,12 @@ impl Node {
     }
 }
 
+fn describe(args: &[Expr], nodes: &[Node]) -> Vec<Argument> {
+    let argument =
+        |(arg, node): (&Expr, &Node)| Argument { ty: arg.ty.clone(), constant: node.constant() };
+    args.iter().zip(nodes).map(argument).collect()
+}
+
 fn position(layout: &[ColumnId], id: ColumnId) -> Result<usize> {
     layout.iter().position(|known| *known == id).ok_or_else(|| {
         Error::Analysis(format!(
@@ -169,5 +175,6 @@ fn own_cost(expr: &Expr) -> usize {
         (Op::Compare(_), true) | (Op::Cast | Op::Call(_) | Op::In, false) => 3,
         (Op::In | Op::Case | Op::Coalesce, _) => 8,
         (Op::Cast | Op::Call(_), true) => 60,
+        (Op::User(_), _) => 200,
     }
 }

@@ -28,7 +28,7 @@ use self::moments::{Moments, Statistic};
 use self::sample::{Summary, sampling};
 pub use ndv::distinct_in_sketches;
 pub use parts::{PARTIAL_SUM, TwoSteps, two_steps};
-pub use udf::Running;
+pub use udf::{Accumulators, Running};
 
 use crate::{Argument, Builtin, Error, Implementation, Result, Signature};
 
@@ -244,6 +244,9 @@ pub fn running_aggregate(
 }
 
 fn aggregate(signature: &Signature) -> Result<Aggregate> {
+    if let Some(function) = &signature.user {
+        return function.aggregate();
+    }
     if let Some(step) = parts::step(signature) {
         return Ok(step);
     }

@@ -18,6 +18,7 @@ pub(super) fn is_cheap(test: &Expr) -> bool {
     let is_costly = |node: &Expr| match &node.op {
         Op::Call(name) if &**name == "like" => false,
         Op::Call(_) => !is_fixed(node) || !node.args.iter().all(is_fixed),
+        Op::User(_) => true,
         _ => false,
     };
     test.size() <= MAX_NODES && !test.any(&is_costly) && !test.is_volatile()

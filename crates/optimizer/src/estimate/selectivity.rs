@@ -114,8 +114,11 @@ impl Estimator {
                 .map(|e| self.of(e, rows).distinct)
                 .fold(operand.distinct, f64::max);
             // A computed value may have far fewer values than its columns, as `year(day)` does.
-            let floor =
-                if term.args.iter().any(|arg| matches!(arg.op, Op::Call(_))) { 0.01 } else { 0.0 };
+            let floor = if term.args.iter().any(|arg| matches!(arg.op, Op::Call(_) | Op::User(_))) {
+                0.01
+            } else {
+                0.0
+            };
             (values * (1.0 / distinct).max(floor)).min(1.0) * (1.0 - operand.null_share)
         };
         let share = match &term.op {
@@ -141,6 +144,7 @@ impl Estimator {
             Op::Column(_) => 0.5,
             Op::Cast
             | Op::Call(_)
+            | Op::User(_)
             | Op::Case
             | Op::Coalesce
             | Op::Field(_)

@@ -142,8 +142,8 @@ impl Block {
 }
 
 fn source_of(scan: &Scan) -> Result<Source, Obstacle> {
-    if scan.table.is_system() || scan.sample.is_some() {
-        Err("reads a system table or a sample")
+    if !scan.table.has_files() || scan.sample.is_some() {
+        Err("reads a system table, an HBase table or a sample")
     } else if scan.table.has_schema_file() {
         Err("reads a table that has an avro.schema.url")
     } else if scan.columns.iter().any(|(column, _)| column.ty.is_nested()) {

@@ -177,20 +177,25 @@ pub async fn columns(access: Access, request: &GetColumns) -> Result<Listing> {
     Ok(listing(OperationType::Columns, columns, &rows))
 }
 
-pub fn functions(request: &GetFunctions) -> Result<Listing> {
+pub async fn functions(access: Access, request: &GetFunctions) -> Result<Listing> {
     const RETURNS_NO_TABLE: i64 = 1;
-    let in_schema = Pattern::new(request.schema.as_deref())?.matches(BUILTINS_DATABASE);
+    let schemas = Pattern::new(request.schema.as_deref())?;
     let pattern = Pattern::new(request.function.as_deref())?;
-    let mut names: Vec<_> =
-        nyala_functions::names().filter(|name| in_schema && pattern.matches(name)).collect();
-    names.sort_unstable();
-    let row = |name| {
+    let builtins = nyala_functions::names().filter(|_| schemas.matches(BUILTINS_DATABASE));
+    let mut names =
+        Vec::from_iter(builtins.map(|name| (BUILTINS_DATABASE.to_owned(), name.to_owned())));
+    for database in access.database_names().await?.into_iter().filter(|it| schemas.matches(it)) {
+        let own = access.function_names(&database).await?;
+        names.extend(own.into_iter().map(|name| (database.clone(), name)));
+    }
+    names.retain(|(_, name)| pattern.matches(name));
+    let row = |(database, name): (String, String)| {
         vec![
-            ("FUNCTION_SCHEM", text(BUILTINS_DATABASE)),
-            ("FUNCTION_NAME", text(name)),
+            ("FUNCTION_SCHEM", text(&database)),
+            ("FUNCTION_NAME", text(&name)),
             ("REMARKS", text("")),
             ("FUNCTION_TYPE", Value::Int(RETURNS_NO_TABLE)),
-            ("SPECIFIC_NAME", text(name)),
+            ("SPECIFIC_NAME", text(&name)),
         ]
     };
     let columns =

@@ -266,7 +266,7 @@ impl Exchange<'_> {
 
     async fn functions(&self) -> Result<Started> {
         let request: GetFunctions = self.call.request()?;
-        self.start_listing(&request.session, |_| async { metadata::functions(&request) }).await
+        self.start_listing(&request.session, |access| metadata::functions(access, &request)).await
     }
 }
 

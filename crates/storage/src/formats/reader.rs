@@ -111,6 +111,7 @@ pub(crate) async fn open(input: &dyn Input, wanted: Wanted<'_>) -> Result<Arc<dy
         FileFormat::RcBinary => super::hadoop::open_rc(input, &wanted, None).await,
         FileFormat::Orc => super::orc::open(input, wanted).await,
         FileFormat::Avro => super::avro::open(input, wanted).await,
+        FileFormat::HBase => refuse("its rows are in HBase".to_owned()),
         FileFormat::Unsupported(reason) => refuse(format!("its partition {reason}")),
         FileFormat::Parquet => refuse("Parquet is not read in windows".to_owned()),
     }

@@ -38,7 +38,9 @@ impl Storage {
     pub async fn create_table(&self, table: Table) -> Result<()> {
         let _lock = self.lock_settled(&table.name).await?;
         self.undo_abandoned_renames().await?;
-        self.create_folder(&table.layout.location).await?;
+        if table.has_files() {
+            self.create_folder(&table.layout.location).await?;
+        }
         Ok(self.catalog.create_table(table).await?)
     }
 

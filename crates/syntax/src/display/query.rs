@@ -162,9 +162,17 @@ impl Display for TableRef {
                 write!(f, "UNNEST({arrays})")?;
                 clause(f, " AS (", aliases, ")")?
             }
-            TableSource::LateralView(view) => {
-                let outer = word_if(view.outer, "OUTER ");
-                write!(f, "LATERAL VIEW {outer}{}({})", view.function, view.argument)?;
+            TableSource::Call(call) => {
+                write!(f, "{}({})", dotted(&call.function), commas(&call.args))?
+            }
+            TableSource::LateralView(call) => {
+                let outer = word_if(call.outer, "OUTER ");
+                write!(
+                    f,
+                    "LATERAL VIEW {outer}{}({})",
+                    dotted(&call.function),
+                    commas(&call.args)
+                )?;
                 clause(f, " ", self.alias.as_slice(), "")?;
                 return clause(f, " AS ", &self.columns, "");
             }

@@ -17,6 +17,11 @@ impl Parser<'_> {
             Ok(Statement::Access(AccessStatement::CreateRole(self.name()?)))
         } else if self.eat_phrase(&["LOAD", "JOB"])? {
             self.create_load_job()
+        } else if let Some(role) = self.function_words()? {
+            self.create_function(role, false)
+        } else if self.eat_quietly(&["OR", "REPLACE"]) {
+            let role = self.function_words()?.ok_or_else(|| self.unexpected())?;
+            self.create_function(role, true)
         } else if self.eat("VIEW") {
             Ok(Statement::CreateView(Box::new(self.create_view()?)))
         } else if self.eat_phrase(&["MATERIALIZED", "VIEW"])? {
@@ -193,6 +198,9 @@ impl Parser<'_> {
             let input = self.text()?;
             self.expect("OUTPUTFORMAT")?;
             return Ok(FormatName::Classes { input, output: self.text()? });
+        }
+        if self.peek().kind == TokenKind::String {
+            return self.text().map(FormatName::Handler);
         }
         // Some of these names are reserved words.
         let is_word = self.peek().kind == TokenKind::Word;

@@ -71,7 +71,7 @@ impl Infix {
 }
 
 impl Parser<'_> {
-    pub(super) fn expr(&mut self) -> Result<Expr> {
+    pub(crate) fn expr(&mut self) -> Result<Expr> {
         self.expr_above(Precedence::Lowest)
     }
 

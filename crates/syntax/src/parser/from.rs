@@ -91,7 +91,11 @@ impl Parser<'_> {
         } else if self.sees("(") {
             TableSource::Joins(self.nested(|parser| parser.parenthesized(Self::joined_tables))?)
         } else {
-            TableSource::Path(self.path()?)
+            let path = self.path()?;
+            match self.peek().is("(") {
+                true => TableSource::Call(self.table_call(path, false)?),
+                false => TableSource::Path(path),
+            }
         };
         let table = self.aliased_table(source)?;
         self.pivoted(table)

@@ -9,6 +9,7 @@ mod create;
 mod data_type;
 mod expression;
 mod from;
+mod function;
 mod hints;
 mod load_job;
 mod nested;

@@ -1,7 +1,7 @@
 //! The syntax that only nested types need: UNNEST, LATERAL VIEW and subscripts.
 
 use super::{Parser, Result};
-use crate::ast::{Expr, ExprKind, LateralView, TableRef, TableSource};
+use crate::ast::{Expr, ExprKind, Ident, TableCall, TableRef, TableSource};
 use crate::lexer::TokenKind;
 
 impl Parser<'_> {
@@ -25,15 +25,24 @@ impl Parser<'_> {
     /// What follows the words LATERAL VIEW.
     pub(super) fn lateral_view(&mut self) -> Result<TableRef> {
         let outer = self.eat_quietly(&["OUTER"]);
-        let function = self.name()?;
-        let argument = self.nested(|parser| parser.parenthesized(Self::expr))?;
-        let view = Box::new(LateralView { outer, function, argument });
+        let function = self.path()?;
+        let view = self.table_call(function, outer)?;
         let alias = if self.peek().is("AS") { None } else { self.alias()? };
         let mut table = TableRef::new(TableSource::LateralView(view), alias);
         if self.eat("AS") {
             table.columns = self.comma_list(Self::name)?;
         }
         Ok(table)
+    }
+
+    /// What follows the name of a table function.
+    pub(super) fn table_call(
+        &mut self,
+        function: Vec<Ident>,
+        outer: bool,
+    ) -> Result<Box<TableCall>> {
+        let args = self.nested(|parser| parser.possibly_empty_list(Self::expr))?;
+        Ok(Box::new(TableCall { outer, function, args }))
     }
 
     /// Takes the `[index]` and `.field` that follow an operand.

@@ -5,8 +5,8 @@ use super::{Parser, Result};
 use crate::ast::{Expr, Ident, Insert, JoinedTable, Query, QueryBody, TableSource, WithClause};
 use crate::lexer::TokenKind;
 use crate::statement::{
-    AccessStatement, ComputeStats, FunctionKind, Load, LoadJobStatement, PartitionFilter,
-    PartitionSpec, Set, Show, Statement, ViewStatement,
+    AccessStatement, ComputeStats, FunctionKind, FunctionStatement, Load, LoadJobStatement,
+    PartitionFilter, PartitionSpec, Set, Show, Statement, ViewStatement,
 };
 
 /// Each has a copy of the FROM clause.
@@ -46,6 +46,11 @@ impl<'a> Parser<'a> {
                 None if parser.eat_phrase(&["MATERIALIZED", "VIEWS"])? => {
                     let database = parser.clause(&["IN"], Self::name)?;
                     Ok(Statement::MaterializedView(ViewStatement::Show { database }))
+                }
+                None if parser.eat_quietly(&["CREATE", "FUNCTION"])
+                    || parser.eat_quietly(&["CREATE", "AGGREGATE", "FUNCTION"]) =>
+                {
+                    parser.path().map(FunctionStatement::ShowCreate).map(Statement::Function)
                 }
                 None => parser.show().map(Statement::Show),
             }),
@@ -191,6 +196,8 @@ impl<'a> Parser<'a> {
             Ok(Statement::DropTable { table, if_exists, purge: self.eat("PURGE") })
         } else if self.eat("ROLE") {
             Ok(Statement::Access(AccessStatement::DropRole(self.name()?)))
+        } else if self.function_words()?.is_some() {
+            self.drop_function()
         } else if self.eat_phrase(&["LOAD", "JOB"])? {
             self.drop_load_job()
         } else if self.eat_phrase(&["MATERIALIZED", "VIEW"])? {

@@ -24,7 +24,7 @@ fn what_cannot_be_read_has_its_reason() {
         (&[("transactional", "TRUE")], "ACID"),
         (&[("table_type", "ICEBERG")], "an Iceberg table"),
         (&[("storage_handler", "org.apache.hadoop.hive.kudu.KuduStorageHandler")], "a Kudu table"),
-        (&[("storage_handler", "a.HBaseStorageHandler")], "the storage handler a.HBase"),
+        (&[("storage_handler", "a.DruidStorageHandler")], "the storage handler a.Druid"),
         (&[(PROVIDER, "DELTA")], "a Delta Lake table"),
         (&[(PROVIDER, "hudi"), (SCHEMA, &plain)], "a Hudi table"),
         (&[(PROVIDER, "csv"), (SCHEMA, &plain)], "USING csv"),

@@ -95,6 +95,7 @@ impl Case {
             (0..count).map(|_| domains.iter().map(&mut value).collect()).collect()
         });
         let keys = (0..key_count).map(|key| JoinKey {
+            is_for_lookup: false,
             probe: probe_columns[key].expr(),
             build: build_columns[key].expr(),
             nulls_equal: rng.random_bool(0.3) && !(null_aware && key + 1 == key_count),

@@ -23,7 +23,7 @@ fn spec(kind: JoinKind) -> JoinSpec {
     let sides = [kind.outputs_left(), kind.outputs_right()];
     JoinSpec {
         kind,
-        keys: vec![JoinKey { probe, build, nulls_equal: false }],
+        keys: vec![JoinKey { probe, build, nulls_equal: false, is_for_lookup: false }],
         condition: None,
         null_aware: false,
         probe_columns,
