@@ -150,6 +150,16 @@ def test_a_cell_of_another_type_is_null_or_an_error(node, tables):
         strict.rows(sql)
 
 
+def test_a_row_counts_if_it_has_a_cell_of_a_mapped_family(node, tables, store):
+    name = f"sparse{node.port}"
+    store.create(name, [(b"a", {"f:name": b"A"}), (b"b", {"g:x": b"1"}), (b"c", {"f:other": b"?"})])
+    columns = "k STRING, name STRING, rest MAP<STRING, STRING>, written TIMESTAMP"
+    attach(tables, name, columns, ":key,f:name,g:,:timestamp")
+    assert sorted(tables.rows(f"SELECT k, name FROM {name}")) == [("a", "A"), ("b", None)]
+    sql = f"SELECT k FROM {name} WHERE k IN ('b', 'c') AND abs(datediff(written, now())) < 2"
+    assert tables.rows(sql) == [("b",)]
+
+
 def test_statistics_and_definitions(tables):
     assert [row[1] for row in tables.rows("SHOW TABLE STATS users")][1:4] == [
         "u05000",

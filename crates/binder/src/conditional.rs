@@ -33,6 +33,22 @@ pub(crate) fn truth_test(condition: Expr) -> Expr {
     Expr::new(Op::Coalesce, vec![condition, Expr::boolean(false)], Type::Boolean)
 }
 
+/// An operand such as `rand()`, which must have one value however often it is compared.
+pub(crate) struct Held(Option<Expr>);
+
+impl Held {
+    /// Leaves something in its place that may be copied.
+    pub fn take(operand: &mut Expr) -> Self {
+        let stand_in = Expr::new(Op::Held, Vec::new(), operand.ty.clone());
+        Self(operand.is_volatile().then(|| std::mem::replace(operand, stand_in)))
+    }
+
+    pub fn around(self, body: Expr) -> Expr {
+        let (Some(value), ty) = (self.0, body.ty.clone()) else { return body };
+        Expr::new(Op::Hold, vec![value, body], ty)
+    }
+}
+
 impl ExprBinder<'_, '_> {
     pub(crate) fn case(
         &mut self,
@@ -41,7 +57,8 @@ impl ExprBinder<'_, '_> {
         otherwise: Option<&ast::Expr>,
         at: Position,
     ) -> Result<Expr> {
-        let operand = operand.map(|operand| self.bind(operand)).transpose()?;
+        let mut operand = operand.map(|operand| self.bind(operand)).transpose()?;
+        let held = operand.as_mut().map_or(Held(None), Held::take);
         let (mut conditions, mut results) = (Vec::new(), Vec::new());
         for (when, then) in branches {
             conditions.push(match &operand {
@@ -54,7 +71,7 @@ impl ExprBinder<'_, '_> {
             results.push(self.bind(then)?);
         }
         results.extend(otherwise.map(|otherwise| self.bind(otherwise)).transpose()?);
-        choose(conditions, results, at)
+        choose(conditions, results, at).map(|choice| held.around(choice))
     }
 
     pub(crate) fn conditional(
@@ -100,14 +117,16 @@ impl ExprBinder<'_, '_> {
     }
 
     fn null_if(&mut self, value: Expr, unwanted: Expr, at: Position) -> Result<Expr> {
-        let value = if value.ty == Type::Null { value.cast(&unwanted.ty) } else { value };
+        let mut value = if value.ty == Type::Null { value.cast(&unwanted.ty) } else { value };
+        let held = Held::take(&mut value);
         let differs = compare(Comparison::Distinct, self.binder.copy(&value, at)?, unwanted, at)?;
-        choose(vec![differs], as_overloaded(vec![value]), at)
+        choose(vec![differs], as_overloaded(vec![value]), at).map(|choice| held.around(choice))
     }
 
     /// Like a CASE with an operand, except that NULL matches NULL.
     fn decode(&mut self, mut args: Vec<Expr>, at: Position) -> Result<Expr> {
-        let operand = args.remove(0);
+        let mut operand = args.remove(0);
+        let held = Held::take(&mut operand);
         let otherwise = if args.len() % 2 == 1 { args.pop() } else { None };
         let (mut conditions, mut results) = (Vec::new(), Vec::new());
         let mut pairs = args.into_iter();
@@ -117,7 +136,7 @@ impl ExprBinder<'_, '_> {
             results.push(result);
         }
         results.extend(otherwise);
-        choose(conditions, results, at)
+        choose(conditions, results, at).map(|choice| held.around(choice))
     }
 }
 

@@ -312,12 +312,13 @@ impl<'b> ExprBinder<'b, '_> {
     }
 
     fn between(&mut self, operand: &ast::Expr, low: &ast::Expr, high: &ast::Expr) -> Result<Expr> {
-        let value = self.bind(operand)?;
+        let mut value = self.bind(operand)?;
+        let held = crate::conditional::Held::take(&mut value);
         let copy = self.binder.copy(&value, operand.at)?;
-        Ok(Expr::and(vec![
+        Ok(held.around(Expr::and(vec![
             compare(Comparison::GreaterOrEqual, value, self.bind(low)?, low.at)?,
             compare(Comparison::LessOrEqual, copy, self.bind(high)?, high.at)?,
-        ]))
+        ])))
     }
 
     fn in_list(&mut self, operand: &ast::Expr, list: &[ast::Expr]) -> Result<Expr> {

@@ -183,6 +183,7 @@ impl Binder<'_> {
     /// Valid once the current block's own scope has been left.
     fn is_outer(&self, id: ColumnId) -> bool {
         self.names.scopes.iter().any(|scope| scope.has(id))
+            || self.names.parameters.iter().any(|parameter| parameter.reads(id))
     }
 }
 

@@ -1,10 +1,10 @@
 //! Writes the body of a SQL function out where it is called, with the arguments for its parameters.
 
 use nyala_catalog::{Function, FunctionBody};
-use nyala_expr::Expr;
+use nyala_expr::{ColumnId, Expr};
 use nyala_functions::coercion::is_castable;
 use nyala_syntax::ast::{Ident, Position};
-use nyala_types::{Prototype, Role, Type};
+use nyala_types::{Prototype, Role, Type, Value};
 
 use crate::expr::{Clause, ExprBinder, Found};
 use crate::query::Ordered;
@@ -22,17 +22,30 @@ pub(crate) struct Parameter {
     is_used: bool,
 }
 
+impl Parameter {
+    pub fn reads(&self, id: ColumnId) -> bool {
+        self.value.as_column() == Some(id)
+    }
+}
+
 impl Binder<'_> {
     /// Fails if the body has no meaning, or gives something else than the prototype says.
     pub fn check_function(mut self, function: &Function, at: Position) -> Result<()> {
         let Some(prototype) = &function.prototype else { return Ok(()) };
-        let stand_in = |ty: &Type| self.columns.add("argument", ty.clone()).expr();
-        let args = prototype.parameters.types.iter().map(stand_in).collect();
-        if prototype.role == Role::Table {
-            return self.inline_query(function, args, at).map(drop);
-        }
-        let clause = Clause::plain("a function").with_subqueries();
-        self.exprs(clause, &mut Found::default()).inline(function, args, at).map(drop)
+        let mut check = |has_constants: bool| {
+            let stand_in = |ty: &Type| match has_constants && ty.is_integer() {
+                true => Expr::literal(Value::Int(1), ty.clone()),
+                false => self.columns.add("argument", ty.clone()).expr(),
+            };
+            let args = prototype.parameters.types.iter().map(stand_in).collect();
+            if prototype.role == Role::Table {
+                return self.inline_query(function, args, at).map(drop);
+            }
+            let clause = Clause::plain("a function").with_subqueries();
+            self.exprs(clause, &mut Found::default()).inline(function, args, at).map(drop)
+        };
+        // LIMIT and its like take only a constant.
+        check(false).or_else(|_| check(true))
     }
 
     pub(crate) fn inline_query(

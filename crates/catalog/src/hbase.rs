@@ -33,8 +33,16 @@ pub enum HBaseSource {
         family: String,
         qualifier: String,
     },
-    /// A family, a prefix of qualifiers, `:timestamp`, or a value of a nested type.
-    Unreadable,
+    /// All its cells, or those whose qualifiers have a prefix.
+    Family(String),
+    /// When the newest of the row's mapped cells was written.
+    Timestamp,
+}
+
+impl HBaseColumn {
+    pub fn is_readable(&self) -> bool {
+        !self.ty.is_nested() && !matches!(self.source, HBaseSource::Family(_))
+    }
 }
 
 impl HBaseMapping {
@@ -86,17 +94,18 @@ fn column_of(column: &Column, entry: &str, default: &str) -> Result<HBaseColumn,
         || format!("has '{entry}' in {MAPPING}, which is no FAMILY:QUALIFIER[#b or #s]");
     let (place, storage) = entry.split_once('#').unwrap_or((entry, "-"));
     let source = match place.split_once(':').ok_or_else(malformed)? {
-        _ if column.ty.is_nested() || place == ":timestamp" => HBaseSource::Unreadable,
+        ("", "timestamp") => HBaseSource::Timestamp,
         ("", "key") => HBaseSource::RowKey,
         ("", _) => return Err(malformed()),
-        (_, "") => HBaseSource::Unreadable,
-        (_, prefix) if prefix.ends_with(".*") => HBaseSource::Unreadable,
+        (family, prefix) if prefix.is_empty() || prefix.ends_with(".*") => {
+            HBaseSource::Family(family.to_owned())
+        }
         (family, qualifier) => {
             HBaseSource::Cell { family: family.to_owned(), qualifier: qualifier.to_owned() }
         }
     };
     let is_binary = match if storage == "-" { default } else { storage } {
-        _ if source == HBaseSource::Unreadable => false,
+        _ if matches!(source, HBaseSource::Family(_) | HBaseSource::Timestamp) => false,
         word if "string".starts_with(word) => false,
         word if "binary".starts_with(word) => true,
         word => return Err(format!("has the storage type '{word}', not string or binary")),

@@ -93,7 +93,7 @@ impl StatementContext {
         let task = context.task_context_in(Arc::new(environment), config);
         let (engine, memory_limit_bytes) = (Arc::clone(engine), memory.limit_bytes());
         Ok(Self {
-            linker: Linker::new(&engine, &options),
+            linker: Linker::new(&engine, &options, memory_limit_bytes),
             engine,
             access,
             options,
@@ -370,6 +370,12 @@ async fn explain(cx: &StatementContext, query: &Query, statement: &Statement) ->
         let user = cx.access.user();
         return Err(Error::Authorization(format!(
             "User '{user}' does not have privileges to EXPLAIN this statement: that takes SELECT on the tables of its views"
+        )));
+    }
+    if let Some(function) = cx.access.trail.lock().hidden_functions.first() {
+        let user = cx.access.user();
+        return Err(Error::Authorization(format!(
+            "User '{user}' does not have privileges to EXPLAIN this statement: they may not see the text of {function}()"
         )));
     }
     let Lowered { plan, shape, .. } = cx.lower_tentatively(query, &planned)?;

@@ -73,6 +73,8 @@ impl Expr {
             (Op::Field(name), _) => format!("{}.{name}", whole(&args[0])),
             (Op::DropParts, _) => whole(&args[0]),
             (Op::RowId, _) => "row_id()".to_owned(),
+            (Op::Hold, _) => format!("hold({})", list(args, ", ", whole)),
+            (Op::Held, _) => "held()".to_owned(),
             (Op::Coalesce, _) => format!("coalesce({})", list(args, ", ", whole)),
         }
     }

@@ -54,6 +54,10 @@ pub enum Op {
     DropParts,
     /// A BIGINT that is different in every row.
     RowId,
+    /// The second argument, in which each [`Op::Held`] is the first, computed once for each row.
+    Hold,
+    /// The value of the nearest [`Op::Hold`] above.
+    Held,
 }
 
 impl Column {
@@ -255,7 +259,7 @@ impl Op {
         match self {
             Self::Call(name) => nyala_functions::is_volatile(name),
             Self::User(function) => function.declaration.is_volatile,
-            other => *other == Self::RowId,
+            other => matches!(other, Self::RowId | Self::Held),
         }
     }
 }

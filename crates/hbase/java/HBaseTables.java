@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.Iterator;
 import java.util.List;
@@ -43,12 +44,25 @@ public final class HBaseTables implements Server.Session {
   /** For a user who may not ask. */
   private static final int ASSUMED_REGION_MEGABYTES = 1024;
 
+  /** In the order of their codes. */
+  private enum Source { KEY, TIMESTAMP, FAMILY, CELL }
+
+  private static final class Column {
+    final Source source;
+    final byte[] family, qualifier;
+
+    Column(ByteBuffer request) {
+      source = Source.values()[request.getInt()];
+      family = source == Source.FAMILY || source == Source.CELL ? Server.readBytes(request) : null;
+      qualifier = source == Source.CELL ? Server.readBytes(request) : null;
+    }
+  }
+
   private static Connection connection;
 
   private Table table;
   private boolean cachesBlocks;
-  /** Each a family and a qualifier. Among those that are read, null is the row's key. */
-  private List<byte[][]> mapped, read;
+  private List<Column> mapped, read;
   private ResultScanner scanner;
   private Iterator<Result> rows;
 
@@ -88,7 +102,9 @@ public final class HBaseTables implements Server.Session {
       table = connection().getTable(TableName.valueOf(Server.readText(request)));
       cachesBlocks = request.get() != 0;
       mapped = readColumns(request);
-      mapped.removeIf(column -> column == null);
+      mapped.removeIf(column -> column.family == null);
+      // A family that is added after one of its cells takes its place, but not the other way round.
+      mapped.sort(Comparator.comparing(column -> column.source == Source.FAMILY));
       read = readColumns(request);
     } else if (operation == CHECK) {
       check();
@@ -102,12 +118,9 @@ public final class HBaseTables implements Server.Session {
     }
   }
 
-  private static List<byte[][]> readColumns(ByteBuffer request) {
-    List<byte[][]> columns = new ArrayList<>();
-    for (int left = request.getInt(); left > 0; left--) {
-      boolean isCell = request.get() != 0;
-      columns.add(isCell ? new byte[][] {Server.readBytes(request), Server.readBytes(request)} : null);
-    }
+  private static List<Column> readColumns(ByteBuffer request) {
+    List<Column> columns = new ArrayList<>();
+    for (int left = request.getInt(); left > 0; left--) columns.add(new Column(request));
     return columns;
   }
 
@@ -115,11 +128,11 @@ public final class HBaseTables implements Server.Session {
   private void check() throws IOException {
     byte[] anyKey = {0};
     if (mapped.isEmpty()) table.exists(new Get(anyKey));
-    for (byte[][] column : mapped) {
+    for (Column column : mapped) {
       try {
-        table.exists(new Get(anyKey).addColumn(column[0], column[1]));
+        table.exists(new Get(anyKey).addFamily(column.family));
       } catch (NoSuchColumnFamilyException missing) {
-        throw new Server.Refusal("it has no column family " + Bytes.toStringBinary(column[0]));
+        throw new Server.Refusal("it has no column family " + Bytes.toStringBinary(column.family));
       }
     }
   }
@@ -165,7 +178,10 @@ public final class HBaseTables implements Server.Session {
     List<Get> gets = new ArrayList<>();
     for (int left = request.getInt(); left > 0; left--) {
       Get get = new Get(Server.readBytes(request));
-      for (byte[][] column : mapped) get.addColumn(column[0], column[1]);
+      for (Column column : mapped) {
+        if (column.source == Source.FAMILY) get.addFamily(column.family);
+        else get.addColumn(column.family, column.qualifier);
+      }
       gets.add(get.setFilter(unreadCellsFilter()));
     }
     Result[] found = gets.size() == 1 ? new Result[] {table.get(gets.get(0))} : table.get(gets);
@@ -174,7 +190,10 @@ public final class HBaseTables implements Server.Session {
 
   private void scan(byte[] start, byte[] end, int rowsAtOnce) throws IOException {
     Scan scan = new Scan().withStartRow(start).withStopRow(end);
-    for (byte[][] column : mapped) scan.addColumn(column[0], column[1]);
+    for (Column column : mapped) {
+      if (column.source == Source.FAMILY) scan.addFamily(column.family);
+      else scan.addColumn(column.family, column.qualifier);
+    }
     scan.setFilter(unreadCellsFilter()).setCacheBlocks(cachesBlocks).setCaching(rowsAtOnce);
     if (scanner != null) scanner.close();
     scanner = table.getScanner(scan);
@@ -184,13 +203,15 @@ public final class HBaseTables implements Server.Session {
   /** Lets one of a row's other cells through, as that row may have none of those that are read. */
   private Filter unreadCellsFilter() {
     List<Filter> wanted = new ArrayList<>();
-    for (byte[][] column : read) {
-      if (column == null) continue;
-      wanted.add(new QualifierFilter(CompareOperator.EQUAL, new BinaryComparator(column[1])));
+    for (Column column : read) {
+      if (column.source == Source.TIMESTAMP) return null;
+      if (column.source == Source.KEY) continue;
+      wanted.add(new QualifierFilter(CompareOperator.EQUAL, new BinaryComparator(column.qualifier)));
     }
     if (wanted.isEmpty()) return new FilterList(new FirstKeyOnlyFilter(), new KeyOnlyFilter());
     // Testing a cell against many names takes longer than sending it.
-    if (wanted.size() * 2 > mapped.size()) return null;
+    boolean hasFamily = mapped.get(mapped.size() - 1).source == Source.FAMILY;
+    if (!hasFamily && wanted.size() * 2 > mapped.size()) return null;
     wanted.add(new FirstKeyOnlyFilter());
     return new FilterList(FilterList.Operator.MUST_PASS_ONE, wanted);
   }
@@ -212,13 +233,19 @@ public final class HBaseTables implements Server.Session {
 
   private long sendRow(Result row, Answer answer) {
     long bytes = 0;
-    for (byte[][] column : read) {
-      Cell cell = column == null ? row.rawCells()[0] : row.getColumnLatestCell(column[0], column[1]);
+    for (Column column : read) {
+      boolean isCell = column.source == Source.CELL;
+      Cell cell = isCell ? row.getColumnLatestCell(column.family, column.qualifier) : row.rawCells()[0];
       answer.flag(cell != null);
       if (cell == null) continue;
-      if (column == null) answer.bytes(cell.getRowArray(), cell.getRowOffset(), cell.getRowLength());
-      else answer.bytes(cell.getValueArray(), cell.getValueOffset(), cell.getValueLength());
-      bytes += column == null ? cell.getRowLength() : cell.getValueLength();
+      if (isCell) {
+        answer.bytes(cell.getValueArray(), cell.getValueOffset(), cell.getValueLength());
+      } else if (column.source == Source.KEY) {
+        answer.bytes(cell.getRowArray(), cell.getRowOffset(), cell.getRowLength());
+      } else {
+        answer.text(Long.toString(Arrays.stream(row.rawCells()).mapToLong(Cell::getTimestamp).max().getAsLong()));
+      }
+      bytes += isCell ? cell.getValueLength() : cell.getRowLength();
     }
     return bytes;
   }

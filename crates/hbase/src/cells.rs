@@ -1,7 +1,7 @@
 //! The bytes of cells and keys, as values of their columns' types.
 
 use arrow::array::{ArrayRef, AsArray};
-use nyala_catalog::HBaseColumn;
+use nyala_catalog::{HBaseColumn, HBaseSource};
 use nyala_functions::{Context, Result, Vector, cast_kernel, parse};
 use nyala_types::{Type, Value};
 
@@ -20,7 +20,12 @@ pub(crate) fn decode(
         }
         _ => {}
     }
-    let (read, mut first_bad) = (if column.is_binary { from_binary } else { from_text }, None);
+    let read = match column.is_binary {
+        _ if column.source == HBaseSource::Timestamp && *ty == Type::Timestamp => from_millis,
+        true => from_binary,
+        false => from_text,
+    };
+    let mut first_bad = None;
     let value = |cell: Option<&[u8]>| {
         let Some(bytes) = cell.filter(|bytes| !bytes.is_empty()) else { return Value::Null };
         read(bytes, ty).unwrap_or_else(|| {
@@ -30,6 +35,13 @@ pub(crate) fn decode(
     };
     let values = Vec::from_iter(cells.as_binary_view().iter().map(value));
     Ok((ty.array_of(&values), first_bad))
+}
+
+fn from_millis(text: &[u8], _: &Type) -> Option<Value> {
+    /// The start of the year 10000.
+    const END: i64 = 253_402_300_800_000;
+    let millis = parse::integer(text).filter(|millis| (0..END).contains(millis))?;
+    Some(Value::Timestamp(millis * 1000))
 }
 
 fn from_binary(bytes: &[u8], ty: &Type) -> Option<Value> {

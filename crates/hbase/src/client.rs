@@ -29,6 +29,9 @@ pub(crate) const NEXT: u8 = 5;
 /// Regions only divide the work, so old ones give the same rows.
 const MAX_AGE_OF_REGIONS: Duration = Duration::from_secs(60);
 
+/// For questions about a table, some of which come from statements that cannot be cancelled.
+const MAX_WAIT_FOR_METADATA: Duration = Duration::from_secs(120);
+
 type Regions = Arc<[Region]>;
 
 #[derive(Debug)]
@@ -51,6 +54,8 @@ pub(crate) struct Session {
     connection: Connection,
     table: String,
     stopped: [CancellationToken; 1],
+    /// For rows there is none, as HBase's client has its own.
+    limit: Option<Duration>,
 }
 
 impl Region {
@@ -74,7 +79,7 @@ impl HBase {
 
     /// Fails unless the table and its families exist.
     pub fn check(&self, mapping: &HBaseMapping, stopped: &CancellationToken) -> Result<(), Error> {
-        self.open(mapping, &[], false, stopped)?.ask(&Request::new(CHECK), |_| Ok(()))
+        self.inquire(mapping, stopped)?.ask(&Request::new(CHECK), |_| Ok(()))
     }
 
     /// In order. The first starts at the empty key.
@@ -90,7 +95,7 @@ impl HBase {
         }
         drop(known);
         let mut regions =
-            self.open(mapping, &[], false, stopped)?.ask(&Request::new(REGIONS), |answer| {
+            self.inquire(mapping, stopped)?.ask(&Request::new(REGIONS), |answer| {
                 let count = answer.count()?;
                 let region = |_| {
                     let (start, server) = (answer.bytes()?.to_vec(), answer.text()?);
@@ -107,6 +112,10 @@ impl HBase {
         let regions = Arc::<[_]>::from(regions);
         self.regions.lock().insert(mapping.table.clone(), (Instant::now(), Arc::clone(&regions)));
         Ok(regions)
+    }
+
+    fn inquire(&self, mapping: &HBaseMapping, stopped: &CancellationToken) -> Result<Session, Error> {
+        Ok(Session { limit: Some(MAX_WAIT_FOR_METADATA), ..self.open(mapping, &[], false, stopped)? })
     }
 
     /// `read` has indexes among the mapping's columns.
@@ -127,14 +136,16 @@ impl HBase {
             request.count(indexes.len());
             for &index in indexes {
                 match &mapping.columns[index].source {
+                    HBaseSource::RowKey => request.count(0),
+                    HBaseSource::Timestamp => request.count(1),
+                    HBaseSource::Family(family) => request.count(2).bytes(family),
                     HBaseSource::Cell { family, qualifier } => {
-                        request.flag(true).bytes(family).bytes(qualifier)
+                        request.count(3).bytes(family).bytes(qualifier)
                     }
-                    HBaseSource::RowKey | HBaseSource::Unreadable => request.flag(false),
                 };
             }
         }
-        let mut session = Session { connection, table, stopped };
+        let mut session = Session { connection, table, stopped, limit: None };
         session.ask(&request, |_| Ok(())).map(|()| session)
     }
 
@@ -148,13 +159,12 @@ impl HBase {
 }
 
 impl Session {
-    /// HBase's client has time limits of its own.
     pub fn ask<T>(
         &mut self,
         request: &Request,
         read: impl FnOnce(&mut Reader) -> nyala_jvm::Result<T>,
     ) -> Result<T, Error> {
-        let answer = self.connection.ask(request, Patience { stopped: &self.stopped, limit: None });
+        let answer = self.connection.ask(request, Patience { stopped: &self.stopped, limit: self.limit });
         let found = answer.and_then(|answer| read(&mut Reader(&answer)));
         found.map_err(|cause| Error { table: self.table.clone(), cause })
     }

@@ -112,6 +112,11 @@ impl KeySet {
         Self::of(equal.flat_map(|set| set.0).collect())
     }
 
+    pub(crate) fn from_to((low, high): &(Value, Value), ty: &Type) -> Self {
+        let side = |comparison, value| Self::compared(comparison, value, ty).unwrap_or_else(Self::all);
+        side(Comparison::GreaterOrEqual, low).and(&side(Comparison::LessOrEqual, high))
+    }
+
     fn compared(comparison: Comparison, value: &Value, ty: &Type) -> Option<Self> {
         use Comparison::{Equal, Greater, GreaterOrEqual, Less, LessOrEqual};
         Some(match (comparison, value) {

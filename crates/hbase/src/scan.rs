@@ -3,7 +3,9 @@
 //! So the streams need not agree on whether a join's keys have arrived: one that lacks them scans its
 //! own regions, and no row is read twice or missed.
 
+use std::collections::VecDeque;
 use std::fmt;
+use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -28,12 +30,17 @@ use nyala_catalog::{HBaseMapping, Table};
 use nyala_exec::{QueryContext, RuntimeFilterId};
 use nyala_expr::{Column, schema_of};
 use nyala_jvm::{ColumnBuilder, Request};
+use tokio::task::block_in_place;
 
 use crate::client::{GET, NEXT, SCAN, Session};
+use crate::keys::KeyRange;
 use crate::{HBase, KeySet, cells};
 
 /// HBase's servers warn of larger batches.
-const GETS_AT_ONCE: usize = 1000;
+const MAX_GETS: usize = 1000;
+/// The JVM holds the rows of a batch of gets whole, so batches grow only as long as they stay small.
+const FIRST_GETS: usize = 16;
+const GET_BYTES: usize = 8 << 20;
 /// An answer, the columns made of it, and a batch that waits for its reader.
 const COPIES_HELD: usize = 3;
 const MAX_QUOTED_BYTES: usize = 40;
@@ -65,7 +72,18 @@ pub struct HBaseScanExec {
     metrics: ExecutionPlanMetricsSet,
 }
 
-/// One stream, on a thread of its own.
+/// How far a stream is. All of it blocks.
+struct Cursor {
+    reading: Reading,
+    session: Session,
+    keys: VecDeque<KeyRange>,
+    /// Of the get or scan that has more rows to give.
+    open_ranges: usize,
+    open_bytes: usize,
+    gets_at_once: usize,
+}
+
+/// What one stream needs to make batches.
 struct Reading {
     spec: Arc<HBaseScanSpec>,
     schema: SchemaRef,
@@ -97,66 +115,79 @@ impl HBaseScanExec {
 }
 
 impl HBaseScanSpec {
-    fn keys_of_stream(&self, stream: usize, query: &QueryContext) -> Vec<KeySet> {
-        let mut keys = self.keys.clone();
-        for filter in self.filters.iter().filter_map(|id| query.runtime_filters.get(*id)) {
-            let listed = filter.listed().or(filter.is_empty().then_some(&[]));
-            if let Some((listed, key)) = listed.zip(self.mapping.searchable_key()) {
-                keys = keys.and(&KeySet::of_values(listed, &self.mapping.columns[key].ty));
+    /// Region by region.
+    fn keys_of_stream(&self, stream: usize, query: &QueryContext) -> VecDeque<KeyRange> {
+        let (mut keys, key) = (self.keys.clone(), self.mapping.searchable_key());
+        let filters = self.filters.iter().filter_map(|id| query.runtime_filters.get(*id));
+        for (filter, key) in filters.filter_map(|filter| Some((filter, key?))) {
+            let ty = &self.mapping.columns[key].ty;
+            if let Some(listed) = filter.listed().or(filter.is_empty().then_some(&[])) {
+                keys = keys.and(&KeySet::of_values(listed, ty));
+            } else if let Some(bounds) = filter.bounds() {
+                keys = keys.and(&KeySet::from_to(&bounds, ty));
             }
         }
         let ((rank, executors), wanted) = (self.executors, self.keys.by_region(&self.regions));
         let regions =
             wanted.zip(keys.by_region(&self.regions)).filter(|(wanted, _)| !wanted.is_empty());
         let own = regions.skip(rank + executors * stream).step_by(executors * self.streams);
-        own.map(|(_, keys)| keys).filter(|keys| !keys.is_empty()).collect()
+        own.flat_map(|(_, keys)| keys.0).collect()
+    }
+}
+
+impl Cursor {
+    fn open(hbase: &HBase, reading: Reading, keys: VecDeque<KeyRange>) -> Result<Self> {
+        let (spec, query) = (&reading.spec, &reading.query);
+        query.progress.add_total(keys.len() as u64);
+        let read = Vec::from_iter(spec.columns.iter().map(|(_, index)| *index));
+        let session =
+            hbase.open(&spec.mapping, &read, spec.caches_blocks, &query.functions.stopped)?;
+        Ok(Self { reading, session, keys, open_ranges: 0, open_bytes: 0, gets_at_once: FIRST_GETS })
+    }
+
+    /// It may have no rows.
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let rows_read = self.reading.metrics.output_rows().value();
+        let is_enough = self.reading.spec.limit.is_some_and(|limit| rows_read >= limit);
+        let Some(request) = (!is_enough).then(|| self.next_request()).flatten() else {
+            return Ok(None);
+        };
+        let bytes_before = self.reading.bytes_read.value();
+        let (batch, has_more) = self.reading.fetch(&mut self.session, &request)?;
+        self.open_bytes += self.reading.bytes_read.value() - bytes_before;
+        if !has_more {
+            let (ranges, bytes) = (take(&mut self.open_ranges), take(&mut self.open_bytes));
+            let fitting = GET_BYTES * ranges / bytes.max(1);
+            self.gets_at_once = fitting.clamp(1, MAX_GETS.min(self.gets_at_once * 8));
+            self.reading.query.progress.add_done(ranges as u64);
+        }
+        Ok(Some(batch))
+    }
+
+    fn next_request(&mut self) -> Option<Request> {
+        let Reading { batch_rows, gets, ranges_scanned, .. } = &self.reading;
+        if self.open_ranges > 0 {
+            return Some(Request::new(NEXT).count(*batch_rows).clone());
+        }
+        let singles = self.keys.iter().take(self.gets_at_once).take_while(|it| it.is_one_key());
+        let count = singles.count();
+        let mut request = Request::new(if count > 0 { GET } else { SCAN });
+        request.count(*batch_rows);
+        if count > 0 {
+            gets.add(count);
+            request.list(self.keys.drain(..count).map(|key| key.start));
+        } else {
+            let range = self.keys.pop_front()?;
+            let (start, end) = range.bounds();
+            ranges_scanned.add(1);
+            request.bytes(start).bytes(end);
+        }
+        self.open_ranges = count.max(1);
+        Some(request)
     }
 }
 
 impl Reading {
-    /// `send` gives false once nobody wants more.
-    fn run(&self, hbase: &HBase, stream: usize, send: impl Fn(RecordBatch) -> bool) -> Result<()> {
-        let (spec, progress) = (&self.spec, &self.query.progress);
-        let regions = spec.keys_of_stream(stream, &self.query);
-        if regions.is_empty() {
-            return Ok(());
-        }
-        progress.add_total(regions.len() as u64);
-        let read = Vec::from_iter(spec.columns.iter().map(|(_, index)| *index));
-        let mut session =
-            hbase.open(&spec.mapping, &read, spec.caches_blocks, &self.query.functions.stopped)?;
-        for keys in regions {
-            let (single, ranges): (Vec<_>, Vec<_>) =
-                keys.0.iter().partition(|range| range.is_one_key());
-            let gets = single.chunks(GETS_AT_ONCE).map(|keys| {
-                self.gets.add(keys.len());
-                let mut request = Request::new(GET);
-                request.count(self.batch_rows).list(keys.iter().map(|key| &key.start));
-                request
-            });
-            let scans = ranges.iter().map(|range| {
-                self.ranges_scanned.add(1);
-                let (mut request, (start, end)) = (Request::new(SCAN), range.bounds());
-                request.count(self.batch_rows).bytes(start).bytes(end);
-                request
-            });
-            for first in gets.chain(scans) {
-                let mut request = Some(first);
-                while let Some(asked) = request {
-                    let (batch, has_more) = self.fetch(&mut session, &asked)?;
-                    let is_enough =
-                        spec.limit.is_some_and(|limit| self.metrics.output_rows().value() >= limit);
-                    if batch.num_rows() > 0 && !send(batch) || is_enough {
-                        return Ok(());
-                    }
-                    request = has_more.then(|| Request::new(NEXT).count(self.batch_rows).clone());
-                }
-            }
-            progress.add_done(1);
-        }
-        Ok(())
-    }
-
     fn fetch(&self, session: &mut Session, request: &Request) -> Result<(RecordBatch, bool)> {
         let mut columns = Vec::from_iter(
             self.spec.columns.iter().map(|_| ColumnBuilder::new(&DataType::BinaryView)),
@@ -261,8 +292,19 @@ impl ExecutionPlan for HBaseScanExec {
         let start = async move {
             let mut batches = RecordBatchReceiverStreamBuilder::new(Arc::clone(&reading.schema), 1);
             let sender = batches.tx();
-            batches.spawn_blocking(move || {
-                reading.run(&hbase, partition, |batch| sender.blocking_send(Ok(batch)).is_ok())
+            let keys = reading.spec.keys_of_stream(partition, &reading.query);
+            // It holds no thread while it waits for its reader.
+            batches.spawn(async move {
+                if keys.is_empty() {
+                    return Ok(());
+                }
+                let mut cursor = block_in_place(|| Cursor::open(&hbase, reading, keys))?;
+                while let Some(batch) = block_in_place(|| cursor.next_batch())? {
+                    if batch.num_rows() > 0 && sender.send(Ok(batch)).await.is_err() {
+                        break;
+                    }
+                }
+                Ok(())
             });
             batches.build()
         };

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use crate::{Error, Jvm, Patience, Request, Result};
 
-pub(crate) const MAX_ANSWER_BYTES: usize = 512 << 20;
+const MAX_ANSWER_BYTES: usize = 512 << 20;
 
 const MORE: u8 = 0;
 const DONE: u8 = 1;
@@ -23,6 +23,7 @@ const BROKEN: u8 = 3;
 pub struct Connection {
     socket: TcpStream,
     jvm: Arc<Jvm>,
+    max_answer_bytes: usize,
 }
 
 impl Connection {
@@ -39,10 +40,15 @@ impl Connection {
             socket.set_write_timeout(Some(Patience::NAP))?;
             Ok(socket)
         };
-        let mut connection = Self { socket: connect().map_err(|_| jvm.loss())?, jvm };
+        let socket = connect().map_err(|_| jvm.loss())?;
+        let mut connection = Self { socket, jvm, max_answer_bytes: MAX_ANSWER_BYTES };
         connection.send(password.as_bytes(), patience)?;
         connection.answer(patience)?;
         Ok(connection)
+    }
+
+    pub fn limit_answers_to(&mut self, bytes: usize) {
+        self.max_answer_bytes = bytes.min(MAX_ANSWER_BYTES);
     }
 
     pub fn ask(&mut self, request: &Request, patience: Patience) -> Result<Vec<u8>> {
@@ -59,7 +65,7 @@ impl Connection {
             self.receive(&mut header, patience)?;
             let [status, length @ ..] = header;
             let (start, length) = (answer.len(), u32::from_le_bytes(length) as usize);
-            if start + length > MAX_ANSWER_BYTES {
+            if start + length > self.max_answer_bytes {
                 return Err(Error::TooLarge);
             }
             answer.resize(start + length, 0);
@@ -69,7 +75,10 @@ impl Connection {
                 MORE => patience.check(Instant::now())?,
                 DONE => return Ok(answer),
                 THROWN => return Err(Error::Thrown(text())),
-                BROKEN => return Err(Error::Lost(text())),
+                BROKEN => {
+ self.jvm.kill();
+ return Err(Error::Lost(text()));
+ }
                 _ => return Err(Error::Garbled),
             }
         }

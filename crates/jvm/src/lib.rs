@@ -33,7 +33,7 @@ pub enum Error {
     Lost(String),
     #[error("it made no progress for {} s", .0.as_secs())]
     Hung(Duration),
-    #[error("its results for one batch are larger than {} MB. Lower BATCH_SIZE", connection::MAX_ANSWER_BYTES >> 20)]
+    #[error("its results for one batch are too large for the query's memory. Lower BATCH_SIZE")]
     TooLarge,
     #[error("its JVM gave an answer that cannot be read")]
     Garbled,

@@ -63,7 +63,7 @@ pub(crate) fn is_null_with(expr: &Expr, is_null: &impl Fn(ColumnId) -> bool) -> 
         Op::Column(id) => is_null(*id),
         Op::Literal(value) => value.is_null(),
         Op::IsNull | Op::Compare(Comparison::Distinct | Comparison::NotDistinct) => false,
-        Op::RowId | Op::User(_) => false,
+        Op::RowId | Op::User(_) | Op::Hold | Op::Held => false,
         Op::Cast | Op::Field(_) | Op::DropParts | Op::Not | Op::Compare(_) => {
             expr.args.iter().any(null)
         }

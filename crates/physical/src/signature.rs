@@ -168,6 +168,8 @@ impl Signatures {
             Op::Case => "case",
             Op::Coalesce => "coalesce",
             Op::RowId => "row id",
+            Op::Hold => "hold",
+            Op::Held => "held",
         };
         signature_of((name, self.terms(&expr.args)))
     }

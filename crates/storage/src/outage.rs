@@ -24,6 +24,9 @@ impl Storage {
     ) -> Result<Option<Arc<Snapshot>>> {
         let pin = self.pins.pin(&name.to_string(), 0);
         let Some(table) = self.catalog.table(name).await? else { return Ok(None) };
+        if !table.has_files() {
+            return Ok(Some(self.snapshot_of(table, Vec::new(), pin)));
+        }
         let files = self.list_files(&table, keep).await?;
         let is_sound = !self.shows_half_a_write(&table).await?
             && !self.lacks_a_folder(&table, keep, &files).await?

@@ -66,6 +66,8 @@ pub(crate) struct Trail {
     pub has_secrets: bool,
     /// Those within views that the user may not read. With any, the plan is not for them.
     pub hidden_tables: BTreeSet<TableName>,
+    /// Those whose text has a secret that the user may not read.
+    pub hidden_functions: BTreeSet<String>,
     /// For those that it names itself and the user may read as a whole, their entries in a view's list.
     pub lendable_tables: BTreeSet<String>,
     pub is_audited: bool,

@@ -1,7 +1,7 @@
 //! From a function in the catalog, or in a plan from a coordinator, to code that this node can run.
 //! All of it blocks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +24,13 @@ pub(crate) struct Linker {
     lease: Arc<Lease>,
     /// By URL, so that all its calls see one version.
     files: Mutex<HashMap<String, CodeFile>>,
+    linked: Mutex<Linked>,
+}
+
+#[derive(Default)]
+struct Linked {
+    names: HashSet<Arc<str>>,
+    refuses_others: bool,
 }
 
 impl Drop for Linker {
@@ -33,17 +40,28 @@ impl Drop for Linker {
 }
 
 impl Linker {
-    pub fn new(engine: &Arc<Engine>, options: &QueryOptions) -> Self {
+    pub fn new(engine: &Arc<Engine>, options: &QueryOptions, memory_bytes: usize) -> Self {
         let seconds = Some(options.java_udf_timeout_s).filter(|seconds| *seconds > 0);
         let policy = Policy {
             timeout: seconds.map(|seconds| Duration::from_secs(seconds.into())),
             aborts_on_exception: options.abort_java_udf_on_exception,
+            // Each stream may hold an answer, and the columns that it makes of it.
+            max_answer_bytes: memory_bytes / (2 * engine.threads.cores()),
         };
         Self {
             engine: Arc::clone(engine),
             lease: engine.code.jvms.lease(policy),
             files: Mutex::default(),
+            linked: Mutex::default(),
         }
+    }
+
+    /// Within `work`, only the functions that it has already linked can be, so no other's code starts.
+    pub fn confined<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.linked.lock().refuses_others = true;
+        let output = work();
+        self.linked.lock().refuses_others = false;
+        output
     }
 
     /// For a statement that may now wait for admission, or run elsewhere.
@@ -58,6 +76,12 @@ impl Linker {
         context: &Context,
     ) -> Result<Arc<UserFunction>> {
         let name = Arc::<str>::from(function.name.to_string());
+        let mut linked = self.linked.lock();
+        if linked.refuses_others && !linked.names.contains(&name) {
+            return Err(Error::analysis(format!("The statement does not call {name}()")));
+        }
+        linked.names.insert(Arc::clone(&name));
+        drop(linked);
         let (declaration, code) = match (&function.body, &function.prototype) {
             (FunctionBody::Native { library, symbol }, Some(prototype)) => {
                 let (files, symbol, prototype) =

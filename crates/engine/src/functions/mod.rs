@@ -9,12 +9,14 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use nyala_access::Object;
 use nyala_catalog::{Function, FunctionName};
 use nyala_udf::{JvmPool, NativeLibrary};
 use parking_lot::Mutex;
 
 use self::files::CodeFiles;
 pub(crate) use self::linking::Linker;
+use crate::access::Need;
 use crate::{Access, Result};
 
 #[derive(Clone, Debug)]
@@ -90,7 +92,12 @@ impl Access {
             }
             _ => false,
         };
-        self.trail.lock().has_secrets |= overloads.iter().any(has_secrets);
+        if overloads.iter().any(has_secrets) {
+            let is_visible = self.allows(Need::Metadata, &Object::named(&[&name.database])).await?;
+            let trail = &mut *self.trail.lock();
+            trail.has_secrets = true;
+            trail.hidden_functions.extend((!is_visible).then(|| name.to_string()));
+        }
         Ok(overloads)
     }
 }

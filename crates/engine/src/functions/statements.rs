@@ -6,7 +6,7 @@ use nyala_functions::Argument;
 use nyala_syntax::ast::{Ident, Position};
 use nyala_syntax::statement::{CreateFunction, FunctionSource, FunctionStatement};
 use nyala_syntax::{quote_name, quote_string, type_sql};
-use nyala_types::{Parameters, Prototype, Role, Type};
+use nyala_types::{Parameters, Prototype, Role, Type, Value};
 use tokio::task::block_in_place;
 
 use crate::definition::{check_name, error_at, existing_database, url_of};
@@ -148,12 +148,13 @@ fn check(cx: &StatementContext, function: &Function, at: Position) -> Result<()>
         (FunctionBody::Sql { .. }, _) => planning::check_function(cx, function, at),
         (_, None) => cx.linker.check_class(function, &cx.query.functions),
         (_, Some(prototype)) => {
-            let args = prototype
-                .parameters
-                .types
-                .iter()
-                .map(|ty| Argument { ty: ty.clone(), constant: None });
-            cx.linker.link(function, &args.collect_vec(), &cx.query.functions).map(|_| ())
+            let link = |constant: Option<Value>| {
+                let argument = |ty: &Type| Argument { ty: ty.clone(), constant: constant.clone() };
+                let args = prototype.parameters.types.iter().map(argument).collect_vec();
+                cx.linker.link(function, &args, &cx.query.functions).map(|_| ())
+            };
+            // Some of Hive's functions take only a constant.
+            link(None).or_else(|error| link(Some(Value::Null)).or(Err(error)))
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use nyala_catalog::HBaseSource;
 use nyala_hbase::KeySet;
 use nyala_plan::{QueryPlan, Scan};
 
@@ -21,7 +20,7 @@ fn survey_scan(cx: &StatementContext, scan: &mut Scan) -> Result<()> {
     let mapping = table.hbase_mapping().map_err(refusal)?;
     let mut read = scan.columns.iter().map(|(_, index)| *index);
     if let Some(index) =
-        read.find(|index| mapping.columns[*index].source == HBaseSource::Unreadable)
+        read.find(|index| !mapping.columns[*index].is_readable())
     {
         let name = &table.columns[index].name;
         return Err(refusal(format!(
@@ -38,7 +37,8 @@ fn survey_scan(cx: &StatementContext, scan: &mut Scan) -> Result<()> {
     }
     let regions = cx.engine.hbase.regions(&mapping, &cx.query.functions.stopped)?;
     let estimate = || regions.iter().map(|region| region.estimated_rows(&mapping)).sum();
-    statistics.row_count = table.statistics.row_count.unwrap_or_else(estimate);
+    // Hive leaves a count of 0 on a table that it has never measured.
+    statistics.row_count = table.statistics.row_count.filter(|rows| *rows > 0).unwrap_or_else(estimate);
     scan.regions = Some(regions.iter().map(|region| region.start.clone()).collect());
     Ok(())
 }

@@ -207,7 +207,7 @@ fn plan(
     }
     let (mut given_files, mut view_notes) = (cx.given_files.clone(), Vec::new());
     if target.is_none() && cx.options.materialized_view_rewrite {
-        view_notes = views::substitute(cx, &mut query, &mut given_files);
+        view_notes = cx.linker.confined(|| views::substitute(cx, &mut query, &mut given_files));
     }
     let sources = Handle::current().block_on(Sources::open(cx, &mut query, &given_files))?;
     hbase::survey(cx, &mut query)?;

@@ -1,6 +1,8 @@
 //! The catalog as the binder sees it: blocking, with the system tables, and through a user's privileges.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use nyala_access::Privilege;
@@ -16,13 +18,15 @@ use crate::{Access, Error, Result};
 pub(super) struct BlockingCatalog<'a> {
     cx: &'a StatementContext,
     access: Access,
+    /// So that all the calls of a statement see one version.
+    functions: RefCell<HashMap<(FunctionName, bool), Vec<Function>>>,
     /// Kept whole, since the binder passes on only the text of an error.
     pub outage: RefCell<Option<Error>>,
 }
 
 impl<'a> BlockingCatalog<'a> {
     pub fn new(cx: &'a StatementContext, access: Access) -> Self {
-        Self { cx, access, outage: RefCell::default() }
+        Self { cx, access, functions: RefCell::default(), outage: RefCell::default() }
     }
 
     pub fn error_of(&self, error: nyala_binder::Error) -> Error {
@@ -64,7 +68,12 @@ impl Tables for BlockingCatalog<'_> {
         name: &FunctionName,
         is_in_view: bool,
     ) -> nyala_binder::Result<Vec<Function>> {
-        self.wait(self.access.overloads(name, is_in_view))
+        Ok(match self.functions.borrow_mut().entry((name.clone(), is_in_view)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => {
+                place.insert(self.wait(self.access.overloads(name, is_in_view))?).clone()
+            }
+        })
     }
 
     fn function_names(&self, database: &str) -> nyala_binder::Result<Vec<String>> {

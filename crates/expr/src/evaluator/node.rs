@@ -40,6 +40,8 @@ enum Step {
     In(Box<Membership>),
     Case,
     Coalesce,
+    Hold,
+    Held,
 }
 
 impl Node {
@@ -78,6 +80,8 @@ impl Node {
             Op::In => Step::In(Box::new(Membership::take_from(&mut args, operand(0))?)),
             Op::Case => Step::Case,
             Op::Coalesce => Step::Coalesce,
+            Op::Hold => Step::Hold,
+            Op::Held => Step::Held,
             Op::Field(name) => Step::Kernel(nested::field(Arc::clone(name))),
             Op::RowId => Step::Kernel(nested::row_ids(context.executor_rank)),
         };
@@ -133,6 +137,8 @@ impl Node {
             }
             Step::Case => choice::case(&self.args, rows, &self.ty)?,
             Step::Coalesce => choice::coalesce(&self.args, rows, &self.ty)?,
+            Step::Hold => return self.args[1].evaluate(&rows.holding(operand()?)),
+            Step::Held => rows.held()?,
         }))
     }
 
@@ -171,7 +177,7 @@ fn own_cost(expr: &Expr) -> usize {
     let has_text = is_text(&expr.ty) || expr.args.first().is_some_and(|arg| is_text(&arg.ty));
     match (&expr.op, has_text) {
         (Op::Column(_) | Op::Literal(_) | Op::And | Op::Or | Op::Not | Op::IsNull, _) => 0,
-        (Op::Compare(_), false) | (Op::Field(_) | Op::DropParts | Op::RowId, _) => 1,
+        (Op::Compare(_), false) | (Op::Field(_) | Op::DropParts | Op::RowId | Op::Hold | Op::Held, _) => 1,
         (Op::Compare(_), true) | (Op::Cast | Op::Call(_) | Op::In, false) => 3,
         (Op::In | Op::Case | Op::Coalesce, _) => 8,
         (Op::Cast | Op::Call(_), true) => 60,

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, BooleanBufferBuilder, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use foldhash::HashMap;
-use nyala_functions::Result;
+use nyala_functions::{Error, Result};
 
 use super::node::Node;
 
@@ -20,12 +20,27 @@ pub(super) struct Rows<'a> {
     picked: Option<UInt32Array>,
     /// The picked rows of the columns that have been read so far.
     gathered: RefCell<HashMap<usize, ArrayRef>>,
+    /// The value of the nearest `Op::Hold`, and the places of these rows in it unless they are all.
+    held: Option<(ArrayRef, Option<UInt32Array>)>,
     count: usize,
 }
 
 impl<'a> Rows<'a> {
     pub fn all(columns: &'a [ArrayRef], count: usize) -> Self {
-        Self { columns, picked: None, gathered: RefCell::default(), count }
+        Self { columns, picked: None, gathered: RefCell::default(), held: None, count }
+    }
+
+    pub fn holding(&self, value: ArrayRef) -> Self {
+        let (picked, held) = (self.picked.clone(), Some((value, None)));
+        Self { picked, held, ..Self::all(self.columns, self.count) }
+    }
+
+    pub fn held(&self) -> Result<ArrayRef> {
+        match &self.held {
+            Some((value, None)) => Ok(Arc::clone(value)),
+            Some((value, Some(picked))) => Ok(take(value, picked, None)?),
+            None => Err(Error::Evaluation("Internal error: no value is held".to_owned())),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -50,12 +65,16 @@ impl<'a> Rows<'a> {
         if spared == 0 || !(node.is_sensitive || spared * cost > count * PICKING_COST) {
             return None;
         }
-        let mut positions = Vec::with_capacity(count);
-        match &self.picked {
-            Some(picked) => positions.extend(needed.set_indices().map(|row| picked.value(row))),
-            None => positions.extend(needed.set_indices_u32()),
-        }
-        Some(Self { picked: Some(positions.into()), ..Self::all(self.columns, count) })
+        let pick = |earlier: &Option<UInt32Array>| {
+            let mut positions = Vec::with_capacity(count);
+            match earlier {
+                Some(picked) => positions.extend(needed.set_indices().map(|row| picked.value(row))),
+                None => positions.extend(needed.set_indices_u32()),
+            }
+            Some(positions.into())
+        };
+        let held = self.held.as_ref().map(|(value, picked)| (Arc::clone(value), pick(picked)));
+        Some(Self { picked: pick(&self.picked), held, ..Self::all(self.columns, count) })
     }
 }
 

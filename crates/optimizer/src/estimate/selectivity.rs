@@ -149,7 +149,9 @@ impl Estimator {
             | Op::Coalesce
             | Op::Field(_)
             | Op::DropParts
-            | Op::RowId => OPAQUE_SHARE,
+            | Op::Hold
+| Op::Held
+| Op::RowId => OPAQUE_SHARE,
         };
         share.clamp(0.0, 1.0)
     }

@@ -42,7 +42,8 @@ pub(super) struct Filter {
     pub slots: Vec<usize>,
     /// It must not see rows that earlier filters have rejected, since it could fail on them.
     pub keeps_its_place: bool,
-    is_volatile: bool,
+    /// Not values of a dictionary or of statistics: its results vary, or a user's code could hang on one.
+    takes_only_rows: bool,
     /// Every row of the current range is known to pass.
     is_settled: bool,
     /// Both as measured on whole windows, whatever other filters make of them.
@@ -123,7 +124,7 @@ impl Filter {
             code_test: None,
             slots,
             keeps_its_place: keeps_its_place(&expr),
-            is_volatile: expr.is_volatile(),
+            takes_only_rows: expr.is_volatile() || expr.any(&|node| matches!(node.op, Op::User(_))),
             is_settled: false,
             nanos_per_row: 1.0,
             pass_rate: None,
@@ -200,7 +201,7 @@ impl Filter {
                 let values: Option<_> =
                     self.slots.iter().map(|&slot| constants[slot].clone()).collect();
                 let passed =
-                    values.filter(|_| !self.is_volatile).map(|values| self.test(values, 1));
+                    values.filter(|_| !self.takes_only_rows).map(|values| self.test(values, 1));
                 matches!(passed, Some(Ok(passed)) if !passed.value(0))
             }
         }
@@ -276,7 +277,7 @@ impl Filter {
         is_trial: bool,
     ) -> Result<BooleanBuffer> {
         let keyed = match self.slots[..] {
-            [slot] if !self.is_volatile => inputs[slot].as_ref(),
+            [slot] if !self.takes_only_rows => inputs[slot].as_ref(),
             _ => None,
         };
         let mut keys = None;

@@ -1,11 +1,11 @@
 //! The JVMs that run Hive's functions. Each serves one statement at a time, so a function that hangs or
 //! ends its JVM harms no other. Between statements a JVM waits, with its code still compiled.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use nyala_jvm::{Connection, Error, Jvm, Launcher, Patience, Program, Result, Settings};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
@@ -22,6 +22,10 @@ static PROGRAM: Program = Program {
     needs: "the jars of Hive and Hadoop",
 };
 
+/// A statement that has made no call for so long gives its JVM to one that waits. It may itself be
+/// waiting for that one, by way of another executor.
+const MAX_IDLE_LOAN: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub struct JvmPool {
     launcher: Launcher,
@@ -34,6 +38,7 @@ pub struct JvmPool {
 struct Stock {
     idle: Vec<Arc<Jvm>>,
     lent: usize,
+    borrowers: Vec<Weak<Lease>>,
 }
 
 /// One of the pool's places. Its JVM goes back when the last call that uses it is over.
@@ -41,6 +46,7 @@ struct Loan {
     pool: Arc<JvmPool>,
     jvm: Mutex<Option<Arc<Jvm>>>,
     lines: Mutex<Vec<Line>>,
+    last_used: Mutex<Instant>,
 }
 
 /// A connection, with the numbers of the calls that it has been told about.
@@ -55,6 +61,7 @@ pub struct Policy {
     pub timeout: Option<Duration>,
     /// Otherwise a row on which a function throws gets NULL.
     pub aborts_on_exception: bool,
+    pub max_answer_bytes: usize,
 }
 
 /// A statement's way to a JVM, which it takes only at its first call.
@@ -78,7 +85,7 @@ impl JvmPool {
         Arc::new(Lease { pool: Arc::clone(self), policy, loan, failure, closed })
     }
 
-    fn lend(self: &Arc<Self>, patience: Patience) -> Result<Arc<Loan>> {
+    fn lend(self: &Arc<Self>, borrower: Weak<Lease>, patience: Patience) -> Result<Arc<Loan>> {
         let (mut stock, since) = (self.stock.lock(), Instant::now());
         while stock.lent == self.max_count {
             patience.check(since).map_err(|error| match error {
@@ -89,11 +96,19 @@ impl JvmPool {
                 )),
                 other => other,
             })?;
-            self.returned.wait_for(&mut stock, Patience::NAP);
+            if self.returned.wait_for(&mut stock, Patience::NAP).timed_out() {
+                let borrowers = stock.borrowers.clone();
+                MutexGuard::unlocked(&mut stock, || {
+                    borrowers.iter().filter_map(Weak::upgrade).for_each(|it| it.pause_if_idle());
+                });
+            }
         }
         stock.lent += 1;
+        stock.borrowers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&borrower));
+        stock.borrowers.push(borrower);
         drop(stock);
-        let loan = Loan { pool: Arc::clone(self), jvm: Mutex::default(), lines: Mutex::default() };
+        let (jvm, lines) = Default::default();
+        let loan = Loan { pool: Arc::clone(self), jvm, lines, last_used: Instant::now().into() };
         let (jvm, connection) = loop {
             let idle = self.stock.lock().idle.pop();
             let is_new = idle.is_none();
@@ -136,6 +151,13 @@ impl Lease {
         drop(self.loan.try_lock().and_then(|mut loan| loan.take()));
     }
 
+    fn pause_if_idle(&self) {
+        let is_idle = |loan: &mut Arc<Loan>| {
+            Arc::strong_count(loan) == 1 && loan.last_used.lock().elapsed() > MAX_IDLE_LOAN
+        };
+        drop(self.loan.try_lock().and_then(|mut loan| loan.take_if(is_idle)));
+    }
+
     /// Fails the calls that are still running, and all later ones.
     pub fn close(&self) {
         self.closed.cancel();
@@ -144,7 +166,7 @@ impl Lease {
 
     /// Other queries get the thread's place meanwhile.
     pub(super) fn with_line<T>(
-        &self,
+        self: &Arc<Self>,
         stopped: &CancellationToken,
         work: impl FnOnce(&mut Line, Patience) -> Result<T>,
     ) -> Result<T> {
@@ -153,12 +175,14 @@ impl Lease {
         let outcome = block_in_place(|| {
             let loan = self.loan(patience)?;
             let outcome = loan.line(patience).and_then(|mut line| {
+                line.connection.limit_answers_to(self.policy.max_answer_bytes);
                 let outcome = work(&mut line, patience);
                 if matches!(outcome, Ok(_) | Err(Error::Thrown(_))) {
                     loan.lines.lock().push(line);
                 }
                 outcome
             });
+            *loan.last_used.lock() = Instant::now();
             if let Err(error) = &outcome
                 && !matches!(error, Error::Thrown(_))
             {
@@ -175,13 +199,13 @@ impl Lease {
         outcome
     }
 
-    fn loan(&self, patience: Patience) -> Result<Arc<Loan>> {
+    fn loan(self: &Arc<Self>, patience: Patience) -> Result<Arc<Loan>> {
         let mut loan = self.loan.lock();
         patience.check(Instant::now())?;
         if let Some(failure) = &*self.failure.lock() {
             return Err(failure.clone());
         }
-        let lent = loan.clone().map_or_else(|| self.pool.lend(patience), Ok);
+        let lent = loan.clone().map_or_else(|| self.pool.lend(Arc::downgrade(self), patience), Ok);
         let lent = lent.inspect_err(|error| *self.failure.lock() = Some(error.clone()))?;
         Ok(Arc::clone(loan.insert(lent)))
     }

@@ -245,7 +245,7 @@ fn a_replaced_library_is_used_at_once_and_by_no_cache() {
     warehouse
         .rows("CREATE MATERIALIZED VIEW answers AS SELECT sum(answer(d)) AS total FROM digits");
     let warehouse = warehouse.restarted();
-    assert!(warehouse.rows(&format!("EXPLAIN {sql}")).concat().contains("default.answers: used"));
+    assert!(warehouse.rows(&format!("EXPLAIN {sql}")).concat().contains("default.answers is used"));
     warehouse.rows("SET RESULT_CACHE=true");
     assert_eq!([warehouse.rows(sql), warehouse.rows(sql)], [["10"], ["10"]]);
     build(&warehouse, UNUSUAL, &["-DANSWER=2"]);
