@@ -17,6 +17,15 @@ impl Object {
         Self::Named(names.iter().map(|name| (*name).to_owned()).collect())
     }
 
+    /// A routine or a model. Its parentheses set it apart from a table of the same name.
+    pub fn callable(database: &str, name: &str) -> Self {
+        Self::named(&[database, &format!("{name}()")])
+    }
+
+    pub fn callable_name(&self) -> Option<&str> {
+        self.parts()[1].strip_suffix("()")
+    }
+
     /// Whether it is `other`, or holds it.
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {

@@ -9,7 +9,7 @@ use nyala_types::{Prototype, Role, Type, Value};
 
 use crate::expr::{Clause, ExprBinder, require_scalar};
 use crate::grouping::GroupingCall;
-use crate::{Binder, Error, Result, conditional, is_builtin, table_function};
+use crate::{Binder, Error, Result, conditional, is_builtin, model, table_function};
 
 /// The database that Impala keeps its built-ins in.
 const BUILTINS_DATABASE: &str = "_impala_builtins";
@@ -59,8 +59,12 @@ impl Binder<'_> {
             };
             arguments.push(Argument { ty: arg.ty.clone(), constant });
         }
-        let mut signature =
-            nyala_functions::resolve(name, &arguments).map_err(|e| Error::at(at, e.to_string()))?;
+        let mut signature = match nyala_functions::resolve(name, &arguments) {
+            Err(_) if let Some(args) = self.with_integers(&args) => {
+                return self.resolve(name, args, at);
+            }
+            resolved => resolved.map_err(|e| Error::at(at, e.to_string()))?,
+        };
         if self.context.decimal_v1 {
             nyala_functions::retype_as_decimal_v1(&mut signature, &arguments);
         }
@@ -77,6 +81,10 @@ impl Binder<'_> {
 impl ExprBinder<'_, '_> {
     pub(crate) fn call(&mut self, call: &ast::Call, at: Position) -> Result<Expr> {
         let (name, overloads) = match &call.name[..] {
+            [name] if self.binder.is_in_block() && matches!(&*name.name, "to_char" | "to_date") => {
+                let args = self.bind_all(&call.args)?;
+                return self.binder.conversion(&name.name, args, at);
+            }
             [name] if is_builtin(&name.name) => (name.name.clone(), Vec::new()),
             [database, name] if database.name == BUILTINS_DATABASE && is_builtin(&name.name) => {
                 (name.name.clone(), Vec::new())
@@ -94,6 +102,9 @@ impl ExprBinder<'_, '_> {
             let message =
                 format!("{name}() stands only in a LATERAL VIEW; in a select list, use unnest()");
             return Err(Error::at(at, message));
+        }
+        if model::TABLES.contains(&name) {
+            return Err(Error::at(at, format!("{name}() stands only in FROM or a LATERAL VIEW")));
         }
         let kind = match overloads.first().map(|function| &function.prototype) {
             None => nyala_functions::kind_of(name),
@@ -123,6 +134,7 @@ impl ExprBinder<'_, '_> {
         match (name, &call.args[..]) {
             (_, args) if !overloads.is_empty() => self.users_scalar(&overloads, args, at),
             ("grouping" | "grouping_id", args) => self.grouping(name, args, at),
+            (_, args) if model::SCALARS.contains(&name) => self.model_call(name, args, at),
             _ if conditional::NAMES.contains(&name) => self.conditional(name, &call.args, at),
             (
                 "date_add" | "adddate" | "date_sub" | "subdate",
@@ -153,7 +165,7 @@ impl ExprBinder<'_, '_> {
             ExprKind::Literal(Literal::String(text)) => {
                 crate::literal::number(String::from_utf8_lossy(text).trim())
             }
-            _ => Some(self.bind(amount)?),
+            _ => Some(self.bind(amount).map(|count| self.binder.as_integer(count))?),
         };
         let count = count.filter(|count| count.ty.is_integer() || count.ty == Type::Null);
         let count = count.ok_or_else(|| {

@@ -189,7 +189,8 @@ impl<'b> ExprBinder<'b, '_> {
                 return self.use_item(item, name.at);
             }
         }
-        self.binder.parameter(path)?.ok_or_else(|| self.binder.names.unresolved(path))
+        let outside = self.binder.parameter(path)?.or_else(|| self.binder.variable(path));
+        outside.ok_or_else(|| self.binder.names.unresolved(path))
     }
 
     fn field(&mut self, written: &ast::Expr, name: &Ident) -> Result<Expr> {
@@ -226,6 +227,9 @@ impl<'b> ExprBinder<'b, '_> {
 
     fn double_pipe(&mut self, terms: &[ast::Expr], at: Position) -> Result<Expr> {
         let bound = self.bind_all(terms)?;
+        if self.binder.is_in_block() {
+            return self.binder.concatenation(bound, at);
+        }
         if bound.iter().any(|term| term.ty.is_string()) {
             if let Some(other) = bound.iter().find(|term| !term.ty.is_string()) {
                 let message = format!(
@@ -280,6 +284,11 @@ impl<'b> ExprBinder<'b, '_> {
             _ => {}
         }
         let (left, right) = (self.bind(left)?, self.bind(right)?);
+        if self.binder.is_in_block()
+            && let Some(result) = self.binder.block_operator(operator, [&left, &right], at)
+        {
+            return result;
+        }
         let function = match operator {
             B::Equal => return compare(Comparison::Equal, left, right, at),
             B::NotEqual => return compare(Comparison::NotEqual, left, right, at),

@@ -17,9 +17,11 @@ mod hints;
 mod insert;
 mod keyed;
 mod literal;
+mod model;
 mod path;
 mod pivot;
 mod placement;
+mod procedural;
 mod query;
 mod scope;
 mod select;
@@ -46,6 +48,7 @@ use nyala_types::{Type, Value};
 
 pub use error::{Error, Result};
 pub use insert::BoundInsert;
+pub use procedural::Variable;
 pub use user_function::is_builtin;
 
 /// Views, WITH clauses and forms such as BETWEEN repeat their text, so a short statement can grow

@@ -8,6 +8,7 @@ use nyala_syntax::ast::{Ident, Position};
 use nyala_types::Type;
 
 use crate::path::Path;
+use crate::procedural::Dialect;
 use crate::query::With;
 use crate::sql_function::Parameter;
 use crate::{Error, Result, Withheld};
@@ -23,6 +24,9 @@ pub(crate) struct Names {
     pub scopes: Vec<Scope>,
     /// In the body of a SQL function. Any column hides one.
     pub parameters: Vec<Parameter>,
+    /// In a block of PL/SQL, by their dotted names.
+    pub variables: Vec<(String, Expr)>,
+    pub dialect: Dialect,
 }
 
 /// The tables of one FROM clause.
@@ -326,6 +330,8 @@ impl Names {
             withs: Vec::new(),
             scopes: Vec::new(),
             parameters: Vec::new(),
+            variables: Vec::new(),
+            dialect: Dialect::Sql,
         }
     }
 

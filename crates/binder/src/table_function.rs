@@ -10,7 +10,7 @@ use nyala_types::{Role, Type};
 use crate::expr::{Clause, Found};
 use crate::scope::{Scope, ScopeTable, dotted, fields_of};
 use crate::user_function::{Callee, call_of, is_builtin};
-use crate::{Binder, Error, Relation, Result};
+use crate::{Binder, Error, Relation, Result, model};
 
 pub(crate) const BUILTINS: [&str; 2] = ["explode", "posexplode"];
 
@@ -24,12 +24,17 @@ impl Binder<'_> {
         let (name, at) = (dotted(&call.function), call.function[0].at);
         self.names.scopes.last_mut().into_iter().for_each(|scope| scope.is_growing = false);
         let clause = Clause::plain("the arguments of a table function");
-        let args = self.exprs(clause, &mut Found::default()).bind_all(&call.args)?;
-        let Relation { plan, mut output } = if BUILTINS.contains(&&*name) {
+        let Relation { plan, mut output } = if model::TABLES.contains(&&*name) {
+            let rows =
+                self.exprs(clause, &mut Found::default()).model_call(&name, &call.args, at)?;
+            self.unnest_rows(rows, call)
+        } else if BUILTINS.contains(&&*name) {
+            let args = self.exprs(clause, &mut Found::default()).bind_all(&call.args)?;
             self.explode(&name, args, call.outer, at)?
         } else if is_builtin(&name) {
             return Err(Error::at(at, format!("{name}() is not a table function")));
         } else {
+            let args = self.exprs(clause, &mut Found::default()).bind_all(&call.args)?;
             self.users_table(call, args, at)?
         };
         if !table.columns.is_empty() && table.columns.len() != output.len() {
@@ -92,15 +97,16 @@ impl Binder<'_> {
                 };
                 Ok(Relation { plan, output })
             }
-            Callee::Linked(function, args) => {
-                let collection = call_of(function, args);
-                let row_type = Part::Item.type_in(&collection.ty).unwrap_or(Type::Null);
-                let row = self.columns.add(dotted(&call.function), row_type);
-                let values = fields_of(&row.expr()).unwrap_or_default();
-                let source = UnnestSource { collection, columns: vec![(row, Part::Item)] };
-                Ok(self.unnest_into(source, call.outer, values))
-            }
+            Callee::Linked(function, args) => Ok(self.unnest_rows(call_of(function, args), call)),
         }
+    }
+
+    fn unnest_rows(&mut self, collection: Expr, call: &ast::TableCall) -> Relation {
+        let row_type = Part::Item.type_in(&collection.ty).unwrap_or(Type::Null);
+        let row = self.columns.add(dotted(&call.function), row_type);
+        let values = fields_of(&row.expr()).unwrap_or_default();
+        let source = UnnestSource { collection, columns: vec![(row, Part::Item)] };
+        self.unnest_into(source, call.outer, values)
     }
 
     fn unnest_into(

@@ -10,7 +10,7 @@ use nyala_types::{Role, Type};
 
 use crate::expr::ExprBinder;
 use crate::scope::dotted;
-use crate::{Binder, Error, Result, conditional, table_function};
+use crate::{Binder, Error, Result, conditional, model, table_function};
 
 /// Each with the arguments as it takes them.
 pub(crate) enum Callee<'f> {
@@ -23,6 +23,8 @@ pub fn is_builtin(name: &str) -> bool {
     nyala_functions::kind_of(name).is_some()
         || conditional::NAMES.contains(&name)
         || table_function::BUILTINS.contains(&name)
+        || model::SCALARS.contains(&name)
+        || model::TABLES.contains(&name)
         || matches!(name, "grouping" | "grouping_id" | "unnest")
 }
 
@@ -32,22 +34,40 @@ pub(crate) fn call_of(function: Arc<UserFunction>, args: Vec<Expr>) -> Expr {
 }
 
 impl Binder<'_> {
+    /// Whatever has this name, which may be nothing.
+    pub(crate) fn callables(&mut self, path: &[Ident]) -> Result<Vec<Function>> {
+        if let [name] = path {
+            self.note_unqualified(name);
+        }
+        let name = self.function_name(path)?;
+        self.tables.overloads(&name, self.innermost_view.is_some())
+    }
+
+    fn function_name(&self, path: &[Ident]) -> Result<FunctionName> {
+        let (database, function) = match path {
+            [function] => (&self.names.database, function),
+            [database, function] => (&database.name, function),
+            _ => return Err(Error::at(path[0].at, format!("{}() unknown", dotted(path)))),
+        };
+        Ok(FunctionName { database: database.clone(), function: function.name.clone() })
+    }
+
     /// There is at least one.
     pub(crate) fn overloads(&mut self, path: &[Ident]) -> Result<Vec<Function>> {
-        let unknown = Error::at(path[0].at, format!("{}() unknown", dotted(path)));
-        let (database, function) = match path {
-            [function] => {
-                self.note_unqualified(function);
-                (&self.names.database, function)
+        let (overloads, name) = (self.callables(path)?, self.function_name(path)?);
+        let refusal = |why: &str| Err(Error::at(path[0].at, format!("{name} is {why}")));
+        match overloads.first().map(|it| (&it.body, &it.prototype)) {
+            Some((FunctionBody::Routine { is_procedure: true, .. }, _)) => {
+                return refusal("a procedure, which gives no value. Use CALL");
             }
-            [database, function] => (&database.name, function),
-            _ => return Err(unknown),
-        };
-        let name = FunctionName { database: database.clone(), function: function.name.clone() };
-        let overloads = self.tables.overloads(&name, self.innermost_view.is_some())?;
-        if !overloads.is_empty() {
-            return Ok(overloads);
+            Some((FunctionBody::Model { .. }, None)) => {
+                return refusal("a model. Give its name to predict()");
+            }
+            Some(_) => return Ok(overloads),
+            None => {}
         }
+        let (unknown, database) =
+            (Error::at(path[0].at, format!("{}() unknown", dotted(path))), &name.database);
         let own = self.tables.function_names(database).unwrap_or_default();
         let builtins = nyala_functions::names().chain(conditional::NAMES).map(|name| name as &str);
         let known = own.iter().map(String::as_str).chain(builtins.filter(|_| path.len() == 1));
@@ -62,6 +82,7 @@ impl Binder<'_> {
         at: Position,
     ) -> Result<Callee<'f>> {
         let (function, args) = match overloads {
+            [function @ Function { body: FunctionBody::Routine { .. }, .. }] => (function, args),
             [function @ Function { prototype: None, .. }] => {
                 (function, args.into_iter().map(as_hive_types_it).collect())
             }

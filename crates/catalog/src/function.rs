@@ -1,6 +1,7 @@
-//! What the catalog knows about users' functions.
+//! What the catalog knows about users' functions, procedures and models, which share one set of names.
 
 use std::fmt;
+use std::sync::Arc;
 
 use nyala_types::Prototype;
 
@@ -20,7 +21,7 @@ impl fmt::Display for FunctionName {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     pub name: FunctionName,
-    /// `None` for a Java class that is asked about each call. That is its name's only overload.
+    /// `None` for a routine, a model, or a Java class, which is asked about each call. That is its name's only overload.
     pub prototype: Option<Prototype>,
     pub body: FunctionBody,
     pub owner: String,
@@ -41,6 +42,17 @@ pub enum FunctionBody {
         text: String,
         parameters: Vec<String>,
         database: String,
+    },
+    /// In PL/SQL. The text is its whole CREATE statement.
+    Routine {
+        text: String,
+        is_procedure: bool,
+    },
+    /// `learned` is JSON, in the form that `nyala-models` gives it.
+    Model {
+        algorithm: String,
+        features: Vec<String>,
+        learned: Arc<str>,
     },
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use sqlx::{query, query_scalar};
 
 use crate::stored::{decode_functions, encode_functions};
-use crate::{Catalog, Error, Function, FunctionName, Result};
+use crate::{Catalog, Error, Function, FunctionBody, FunctionName, Result};
 
 #[derive(Debug)]
 pub struct FunctionStore {
@@ -90,7 +90,7 @@ impl FunctionStore {
         let (metastore, was_shared) =
             (self.catalog.metastore(), stored.is_none() && !old.is_empty());
         if let [only] = new
-            && only.prototype.is_none()
+            && matches!((&only.prototype, &only.body), (None, FunctionBody::Java { .. }))
             && self.catalog.is_hive()
         {
             return Ok(metastore.put_function(only, was_shared).await?

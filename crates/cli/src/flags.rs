@@ -189,6 +189,7 @@ impl EngineFlags {
             },
             audit_retention_days: self.audit_retention_days,
             java: self.java.config(),
+            handlers: vec![nyala_procedures::handler(), nyala_models::handler()],
             ..Config::new(self.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into()))
         }
     }

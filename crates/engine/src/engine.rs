@@ -35,8 +35,8 @@ use crate::scratch::Scratch;
 use crate::views::KnownViews;
 use crate::{
     Access, Administrators, AdmissionOrder, AutoStats, ClusterConfig, ColumnCacheConfig, Error,
-    Identity, JavaConfig, LoadRow, PoolFiles, PoolReport, Query, QueryId, Result, Role, Session,
-    caches,
+    Handler, Identity, JavaConfig, LoadRow, PoolFiles, PoolReport, Query, QueryId, Result, Role,
+    Session, caches,
 };
 
 #[derive(Clone, Debug)]
@@ -59,6 +59,8 @@ pub struct Config {
     pub data_cache: DataCacheConfig,
     pub column_cache: ColumnCacheConfig,
     pub java: JavaConfig,
+    /// Of PL/SQL and of models.
+    pub handlers: Vec<Arc<dyn Handler>>,
     pub default_options: QueryOptions,
     pub pool_files: PoolFiles,
     pub admission_order: AdmissionOrder,
@@ -93,6 +95,7 @@ impl Config {
             data_cache: DataCacheConfig::default(),
             column_cache: ColumnCacheConfig::default(),
             java: JavaConfig::default(),
+            handlers: Vec::new(),
             default_options: QueryOptions::default(),
             pool_files: PoolFiles::default(),
             admission_order: AdmissionOrder::default(),
@@ -109,6 +112,7 @@ pub struct Engine {
     pub(crate) storage: Arc<Storage>,
     pub(crate) functions: FunctionStore,
     pub(crate) code: UserCode,
+    pub(crate) handlers: Vec<Arc<dyn Handler>>,
     pub(crate) hbase: Arc<HBase>,
     pub(crate) is_read_only: bool,
     pub(crate) default_options: QueryOptions,
@@ -190,6 +194,7 @@ impl Engine {
             functions: FunctionStore::new(state.clone(), Arc::clone(&catalog)),
             code: UserCode::new(java, folder),
             hbase: Arc::new(HBase::new(java.settings(&java.hbase_class_path, folder))),
+            handlers: config.handlers,
             administrators: config.administrators,
             policies: PolicyStore::new(state.clone()),
             audit_retention_days: config.audit_retention_days,

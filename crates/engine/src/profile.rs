@@ -36,6 +36,8 @@ pub(crate) struct Origin {
     pub functions: nyala_functions::Context,
     /// Or why there is none, which matters only to a statement that must be admitted.
     pub placement: Result<Placement, String>,
+    /// Of a handler's statement.
+    pub is_part: bool,
 }
 
 impl Origin {
@@ -49,7 +51,8 @@ impl Origin {
         let masked = nyala_syntax::without_secrets(sql);
         let trail = Trail { has_secrets: masked.is_some(), ..Trail::default() };
         let sql = shortened(masked.as_deref().unwrap_or(sql));
-        Self { sql, identity, trail: Arc::new(Mutex::new(trail)), options, functions, placement }
+        let trail = Arc::new(Mutex::new(trail));
+        Self { sql, identity, trail, options, functions, placement, is_part: false }
     }
 
     /// For want of a privilege, or of a pool that the user may use.
@@ -148,6 +151,11 @@ impl Record {
     /// Keeps the figures, and lets go of the operators and all that they hold.
     pub fn freeze(&mut self) {
         self.figures = Figures::Final { summary: self.summary(), progress: self.progress() };
+    }
+
+    /// For a statement that has no plan of its own.
+    pub fn set_progress(&mut self, progress: (u64, u64)) {
+        self.figures = Figures::Final { summary: Vec::new(), progress };
     }
 
     /// Returns how many there were before.

@@ -55,6 +55,8 @@ struct Status {
     is_planned: bool,
     is_admitted: bool,
     is_committing: bool,
+    /// It has run other statements, which would run again with it.
+    has_parts: bool,
     /// The task is over: no more rows will come, and the profile is final.
     has_ended: bool,
     /// Closed before its last row was fetched.
@@ -276,8 +278,31 @@ impl Query {
 
     /// Whether the client could tell if the statement started again.
     pub(crate) fn has_effects(&self) -> bool {
-        let is_committing = self.status.borrow().is_committing;
-        is_committing || self.record.lock().result_rows > 0
+        let has_parts = self.status.borrow().has_parts;
+        has_parts || self.is_committing() || self.record.lock().result_rows > 0
+    }
+
+    pub(crate) fn note_effects(&self) {
+        self.status.send_modify(|status| status.has_parts = true);
+    }
+
+    pub(crate) fn is_committing(&self) -> bool {
+        self.status.borrow().is_committing
+    }
+
+    pub(crate) fn was_left_in_queue(&self) -> bool {
+        let is_admitted = self.status.borrow().is_admitted;
+        !is_admitted && self.record.lock().estimate.is_some()
+    }
+
+    /// Waits for its admission, or for its end.
+    pub(crate) async fn admitted(&self) {
+        self.wait_until(|status| status.is_admitted || status.has_ended).await;
+    }
+
+    pub(crate) fn note_progress(&self, progress: (u64, u64), text: String) {
+        self.record.lock().set_progress(progress);
+        self.note_admission("Progress", text);
     }
 
     pub(crate) fn note_estimate(&self, estimate: Estimate) {

@@ -24,7 +24,8 @@ impl Registry {
     }
 
     pub fn add(&mut self, query: Arc<Query>) -> Result<()> {
-        if self.is_shutting_down {
+        // A procedure that is under way may finish.
+        if self.is_shutting_down && !query.origin.is_part {
             return Err(Error::ShuttingDown);
         }
         self.unrecorded.insert(query.id());

@@ -93,6 +93,17 @@ pub(crate) fn reads_the_session(expr: &Expr) -> bool {
     })
 }
 
+/// All that read the session are taken to, but those that are known to be steady or random.
+pub(crate) fn reads_the_clock(expr: &Expr) -> bool {
+    let is_steady = |name: &str| name.ends_with("user") || name == "current_database";
+    expr.any(&|node| {
+        node.args.is_empty()
+            && reads_the_session(node)
+            && !node.is_volatile()
+            && !matches!(&node.op, Op::Call(name) if is_steady(name))
+    })
+}
+
 impl Planned {
     pub fn result_key(&self) -> Option<u128> {
         let query = self.query_digest?;

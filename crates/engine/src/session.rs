@@ -17,7 +17,7 @@ use crate::admission::Allowance;
 use crate::memory::QueryPool;
 use crate::monitor::system_tables;
 use crate::profile::Origin;
-use crate::statement::StatementContext;
+use crate::statement::{Source, StatementContext};
 use crate::{
     Access, Engine, Error, Identity, Query, QueryId, Result, SessionRow, planning, statement,
 };
@@ -125,7 +125,7 @@ impl Session {
         overlay: &[(String, String)],
     ) -> Result<Arc<Query>> {
         self.start(sql, overlay, |query| {
-            statement::run(Arc::clone(self), query, sql.to_owned()).boxed()
+            statement::run(Arc::clone(self), query, Source::Text(sql.to_owned())).boxed()
         })
         .await
     }
@@ -163,6 +163,33 @@ impl Session {
         self.engine.threads.foreground.spawn_blocking(bind).await.ok()?
     }
 
+    /// For the parts of a handler's statement, which start with its options.
+    pub(crate) fn copy_for(&self, query: &Query) -> Arc<Self> {
+        let Options { values, mut chosen } = self.options.lock().clone();
+        let pairs = query.options().list().into_iter().zip(values.list());
+        let overlaid = pairs.filter(|(given, own)| given.value != own.value);
+        chosen.extend(overlaid.map(|(given, _)| given.name.to_uppercase()));
+        Arc::new(Self {
+            engine: Arc::clone(&self.engine),
+            id: self.id,
+            identity: Arc::clone(&self.identity),
+            started_micros: self.started_micros,
+            activity: Mutex::default(),
+            account: self.account.clone(),
+            database: Mutex::default(),
+            options: Mutex::new(Options { values: query.options().clone(), chosen }),
+        })
+    }
+
+    /// Of such a copy.
+    pub(crate) fn new_part(&self, sql: &str, database: &str) -> Query {
+        database.clone_into(&mut self.database.lock());
+        let Options { values, chosen } = self.options.lock().clone();
+        let mut query = self.new_query(sql, values, &chosen);
+        query.origin.is_part = true;
+        query
+    }
+
     pub(crate) fn new_query(
         &self,
         sql: &str,
@@ -179,7 +206,11 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.engine.sessions.lock().remove(&self.id);
+        let mut sessions = self.engine.sessions.lock();
+        // A copy has the id of a session that may go on.
+        if sessions.get(&self.id).is_some_and(|session| session.strong_count() == 0) {
+            sessions.remove(&self.id);
+        }
     }
 }
 

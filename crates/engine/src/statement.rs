@@ -14,11 +14,13 @@ use futures::future::OptionFuture;
 use futures::{FutureExt, TryStreamExt};
 use nyala_catalog::{Table, TableKind, TableName};
 use nyala_exec::{Piece, QueryContext, QueryScratch};
+use nyala_functions::Language;
 use nyala_options::{Level, QueryOptions};
 use nyala_physical::PhysicalPlan;
 use nyala_storage::Snapshot;
 use nyala_syntax::statement::{
-    FunctionStatement, LoadJobStatement, Set, Setting, Statement, TableChange, ViewStatement,
+    FunctionStatement, LoadJobStatement, ModelStatement, RoutineStatement, Set, Setting, Statement,
+    TableChange, ViewStatement,
 };
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
@@ -26,6 +28,7 @@ use tokio::task::block_in_place;
 use crate::access::{grants, statements};
 use crate::estimate::{self, Estimate, Usage};
 use crate::functions::{self, Linker};
+use crate::handler::{self, Assignment};
 use crate::memory::QueryPool;
 use crate::monitor::system_tables;
 use crate::planning::{Lowered, Planned};
@@ -42,6 +45,7 @@ use crate::{
 const BATCH_ROWS: usize = 8192;
 
 /// What every kind of statement is given.
+#[derive(Clone)]
 pub(crate) struct StatementContext {
     pub engine: Arc<Engine>,
     pub access: Access,
@@ -49,7 +53,7 @@ pub(crate) struct StatementContext {
     pub query: Arc<QueryContext>,
     pub task: Arc<TaskContext>,
     pub scratch: Arc<QueryScratch>,
-    pub linker: Linker,
+    pub linker: Arc<Linker>,
     /// The most that it could hold if it were alone.
     pub memory_limit_bytes: usize,
     /// What a failed attempt has shown the estimate must be.
@@ -58,6 +62,13 @@ pub(crate) struct StatementContext {
     pub given_rows: HashMap<TableName, RecordBatch>,
     /// All that some tables are taken to have, in place of a listing.
     pub given_files: Vec<Arc<Snapshot>>,
+    /// If a handler runs it.
+    pub assignment: Option<Arc<Assignment>>,
+}
+
+pub(crate) enum Source {
+    Text(String),
+    Part(Arc<Assignment>),
 }
 
 impl StatementContext {
@@ -93,7 +104,7 @@ impl StatementContext {
         let task = context.task_context_in(Arc::new(environment), config);
         let (engine, memory_limit_bytes) = (Arc::clone(engine), memory.limit_bytes());
         Ok(Self {
-            linker: Linker::new(&engine, &options, memory_limit_bytes),
+            linker: Arc::new(Linker::new(&engine, &options, memory_limit_bytes)),
             engine,
             access,
             options,
@@ -104,7 +115,18 @@ impl StatementContext {
             least_bytes: 0,
             given_rows: HashMap::new(),
             given_files: Vec::new(),
+            assignment: None,
         })
+    }
+
+    /// For binding, not for running a plan.
+    pub fn with_functions(&self, functions: nyala_functions::Context) -> Self {
+        Self { query: Arc::new(QueryContext::new(functions)), ..self.clone() }
+    }
+
+    /// `None` unless it stands in a block.
+    pub fn variables(&self) -> Option<&[nyala_binder::Variable]> {
+        self.assignment.as_ref()?.request.variables.as_deref()
     }
 
     /// Teaches later estimates what the plan that `query` watches has used, now that it has ended.
@@ -128,10 +150,10 @@ pub(crate) fn max_streams(options: &QueryOptions) -> usize {
     if options.mt_dop == 0 { Handle::current().metrics().num_workers() } else { options.mt_dop }
 }
 
-pub(crate) async fn run(session: Arc<Session>, query: Arc<Query>, sql: String) -> Result<()> {
+pub(crate) async fn run(session: Arc<Session>, query: Arc<Query>, source: Source) -> Result<()> {
     let (engine, mut retries) = (&session.engine, Retries::default());
     while let Err(error) =
-        attempt(&session, &query, retries.context(engine, &query).await?, &sql).await
+        attempt(&session, &query, retries.context(engine, &query).await?, &source).await
     {
         retries.after(error, engine, &query).await?;
     }
@@ -142,9 +164,15 @@ async fn attempt(
     session: &Session,
     query: &Arc<Query>,
     mut cx: StatementContext,
-    sql: &str,
+    source: &Source,
 ) -> Result<()> {
-    let statement = block_in_place(|| nyala_syntax::parse(sql))?;
+    let statement = match source {
+        Source::Text(sql) => block_in_place(|| nyala_syntax::parse(sql))?,
+        Source::Part(assignment) => {
+            assignment.furnish(&mut cx);
+            Statement::clone(&assignment.request.statement)
+        }
+    };
     query.note("Parsed");
     query.origin.trail.lock().kind = statement.kind();
     statements::authorize(&cx, &statement).await?;
@@ -207,6 +235,12 @@ async fn run_parsed(
         }
         Statement::Function(statement) => {
             Some(functions::statements::run(cx, query, statement).await?)
+        }
+        Statement::Routine(_) => {
+            return handler::run((session, query), cx, Language::Routine, statement);
+        }
+        Statement::Model(_) => {
+            return handler::run((session, query), cx, Language::Model, statement);
         }
         Statement::MaterializedView(statement) => Some(views::run(cx, query, statement).await?),
         Statement::AlterTable {
@@ -278,7 +312,11 @@ fn changes_state(statement: &Statement) -> bool {
             | Show(_)
             | Statement::LoadJob(LoadJobStatement::Show)
             | Statement::MaterializedView(ViewStatement::Show { .. })
-            | Statement::Function(FunctionStatement::ShowCreate(_))
+            | Statement::Function(FunctionStatement::ShowCreate(..))
+            | Statement::Routine(
+                RoutineStatement::Run(_) | RoutineStatement::Call(_) | RoutineStatement::Explain(_)
+            )
+            | Statement::Model(ModelStatement::Describe(_) | ModelStatement::Evaluate { .. })
             | Describe { .. }
             | DescribeDatabase { .. }
             | Refresh { .. }

@@ -61,6 +61,9 @@ async fn change_rows(
     for _ in 1..MAX_ATTEMPTS {
         let Err(Error::Interrupted(Interruption::Conflict, cause)) = &outcome else { break };
         query.end_commit();
+        if writer.admitted.is_none() {
+            break;
+        }
         query.note_retry(cause);
         outcome = writer.write(block_in_place(plan)?, Vec::new(), None).await;
     }
@@ -127,7 +130,8 @@ pub(crate) async fn write(
 struct Writer<'a> {
     cx: &'a StatementContext,
     query: &'a Arc<Query>,
-    admitted: Admitted<'a>,
+    /// `None` once it has had to wait for its turn.
+    admitted: Option<Admitted<'a>>,
     /// Of the primary-key tables, from the first commit on.
     locks: Vec<Lock>,
 }
@@ -145,7 +149,7 @@ impl<'a> Writer<'a> {
         let largest = estimates.max_by_key(|estimate| estimate.bytes).unwrap_or_default();
         let admitted =
             cx.admit(query, largest, writes.iter().all(|(planned, _)| planned.is_small)).await?;
-        Ok((Self { cx, query, admitted, locks: Vec::new() }, tentative))
+        Ok((Self { cx, query, admitted: Some(admitted), locks: Vec::new() }, tentative))
     }
 
     async fn write(
@@ -157,10 +161,11 @@ impl<'a> Writer<'a> {
         let (cx, query, storage) = (self.cx, self.query, &self.cx.engine.storage);
         let tables = Vec::from_iter(writes.iter().map(|(_, target)| Arc::clone(&target.table)));
         let (mut staged, mut tentative) = (Vec::with_capacity(writes.len()), tentative.into_iter());
+        let admitted = self.admitted.as_ref().ok_or(Error::Cancelled)?;
         for (planned, target) in writes {
             let (lowered, time_before) =
-                (self.admitted.lower(&planned, tentative.next())?, query.cpu.used());
-            let mut write = self.admitted.stage(&planned, &lowered, target).await?;
+                (admitted.lower(&planned, tentative.next())?, query.cpu.used());
+            let mut write = admitted.stage(&planned, &lowered, target).await?;
             write.mark = mark.take();
             staged.push(write);
             // The peak of a later plan is hidden by that of the first.
@@ -169,6 +174,12 @@ impl<'a> Writer<'a> {
             }
         }
         query.note("Files staged");
+        if let Some(assignment) = cx.assignment.as_ref().filter(|it| !it.turn.is_cancelled()) {
+            // The statements before it may need its place.
+            self.admitted = None;
+            assignment.turn.cancelled().await;
+            query.note("Its turn came");
+        }
         let keyed = BTreeSet::from_iter(
             tables.iter().filter(|table| table.is_keyed()).map(|table| &table.name),
         );

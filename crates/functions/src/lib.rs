@@ -43,8 +43,8 @@ mod user;
 mod vector;
 
 pub use aggregate::{
-    Accumulators, PARTIAL_SUM, Running, TwoSteps, aggregate_udf, distinct_in_sketches,
-    grouped_accumulator, running_aggregate, two_steps,
+    Accumulators, Fold, PARTIAL_SUM, Running, Target, TwoSteps, aggregate_udf,
+    distinct_in_sketches, grouped_accumulator, running_aggregate, two_steps,
 };
 pub use analytic::{MAX_RUNNING_LAG, running_analytic, window_udf};
 pub use arithmetic::retype_as_decimal_v1;

@@ -18,7 +18,14 @@ A timestamp has microseconds, and lies in the years 1400 to 9999; a date lies in
 9999. A result outside those years is NULL.
 
 Aggregates also take `OVER`. With `aggif`, `any_value`, `appx_median`, `group_concat`,
-`histogram`, `ndv`, `sample` and `sampled_ndv`, the frame must start at `UNBOUNDED PRECEDING`.
+`histogram`, `ndv`, `sample`, `sampled_ndv` and those of distributions, the frame must start at
+`UNBOUNDED PRECEDING`.
+
+The aggregates of distributions skip NaNs. The exact ones hold a group's distinct values in memory.
+Those with `approx` hold at most 4,096 bins, so they are exact up to as many distinct values, and
+no order of the rows changes them. A bin is narrower the nearer it is to 0.
+
+The functions of [models](../models.md) are described there.
 
 In signatures, `INTEGER` is any integer type, `NUMBER` any numeric type, and `ANY` any scalar type.
 

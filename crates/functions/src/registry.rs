@@ -12,6 +12,7 @@ use crate::{Builtin, Call, Context, Error, Implementation, Kernel, Result, UserF
 /// The tables of built-ins, under their headings in the manual.
 pub(crate) const FAMILIES: &[(&str, &[&[Builtin]])] = &[
     ("Aggregate functions", &[crate::aggregate::BUILTINS]),
+    ("Distributions", &[crate::aggregate::distribution::BUILTINS]),
     ("Analytic functions", &[crate::analytic::BUILTINS]),
     ("Sequences of events", &[crate::sequence::BUILTINS]),
     ("Numbers", &[crate::arithmetic::BUILTINS, crate::math::BUILTINS, crate::rounding::BUILTINS]),

@@ -28,6 +28,8 @@ pub struct Declaration {
     pub files: Vec<CodeFile>,
     /// Its name in the library, or its class.
     pub symbol: String,
+    /// Of a routine or a model: all that its code is made from.
+    pub definition: Arc<[u8]>,
     pub prototype: Prototype,
     pub is_volatile: bool,
 }
@@ -36,6 +38,8 @@ pub struct Declaration {
 pub enum Language {
     Native,
     Java,
+    Routine,
+    Model,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -114,8 +114,15 @@ impl HBase {
         Ok(regions)
     }
 
-    fn inquire(&self, mapping: &HBaseMapping, stopped: &CancellationToken) -> Result<Session, Error> {
-        Ok(Session { limit: Some(MAX_WAIT_FOR_METADATA), ..self.open(mapping, &[], false, stopped)? })
+    fn inquire(
+        &self,
+        mapping: &HBaseMapping,
+        stopped: &CancellationToken,
+    ) -> Result<Session, Error> {
+        Ok(Session {
+            limit: Some(MAX_WAIT_FOR_METADATA),
+            ..self.open(mapping, &[], false, stopped)?
+        })
     }
 
     /// `read` has indexes among the mapping's columns.
@@ -164,7 +171,8 @@ impl Session {
         request: &Request,
         read: impl FnOnce(&mut Reader) -> nyala_jvm::Result<T>,
     ) -> Result<T, Error> {
-        let answer = self.connection.ask(request, Patience { stopped: &self.stopped, limit: self.limit });
+        let answer =
+            self.connection.ask(request, Patience { stopped: &self.stopped, limit: self.limit });
         let found = answer.and_then(|answer| read(&mut Reader(&answer)));
         found.map_err(|cause| Error { table: self.table.clone(), cause })
     }

@@ -113,7 +113,8 @@ impl KeySet {
     }
 
     pub(crate) fn from_to((low, high): &(Value, Value), ty: &Type) -> Self {
-        let side = |comparison, value| Self::compared(comparison, value, ty).unwrap_or_else(Self::all);
+        let side =
+            |comparison, value| Self::compared(comparison, value, ty).unwrap_or_else(Self::all);
         side(Comparison::GreaterOrEqual, low).and(&side(Comparison::LessOrEqual, high))
     }
 

@@ -76,9 +76,9 @@ impl Connection {
                 DONE => return Ok(answer),
                 THROWN => return Err(Error::Thrown(text())),
                 BROKEN => {
- self.jvm.kill();
- return Err(Error::Lost(text()));
- }
+                    self.jvm.kill();
+                    return Err(Error::Lost(text()));
+                }
                 _ => return Err(Error::Garbled),
             }
         }

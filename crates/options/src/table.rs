@@ -131,6 +131,8 @@ options! {
     PARQUET_READ_PAGE_INDEX(Advanced) parquet_read_page_index: bool = true, values::boolean;
     /// How timestamps are written: INT96_NANOS, INT64_MILLIS, INT64_MICROS or INT64_NANOS. Empty is the first for a Hive Metastore's tables, and else the third.
     PARQUET_TIMESTAMP_TYPE(Advanced) parquet_timestamp_type: Option<TimestampType> = None, TimestampType::parse;
+    /// The most statements of a procedure that run at once. 1 runs them in order.
+    PROCEDURE_PARALLELISM(Regular) procedure_parallelism: u32 = 8, values::integer::<_, 64>;
     /// Seconds without a call about a query after which the server cancels it. 0 is never.
     QUERY_TIMEOUT_S(Regular) query_timeout_s: u32 = 0, values::integer::<_, { u32::MAX }>;
     /// The resource pool to run in. Empty leaves the choice to the placement rules.

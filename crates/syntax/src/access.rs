@@ -42,8 +42,13 @@ pub enum Securable {
     Server,
     Database(Ident),
     Table(Vec<Ident>),
-    Columns { table: Vec<Ident>, columns: Vec<Ident> },
+    Columns {
+        table: Vec<Ident>,
+        columns: Vec<Ident>,
+    },
     Uri(Text),
+    /// A procedure, a function in PL/SQL, or a model.
+    Callable(Vec<Ident>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,17 +57,19 @@ pub enum Privilege {
     Alter,
     Create,
     Drop,
+    Execute,
     Insert,
     Refresh,
     Select,
 }
 
 impl Privilege {
-    pub const KEYWORDS: [(&'static str, Self); 7] = [
+    pub const KEYWORDS: [(&'static str, Self); 8] = [
         ("ALL", Self::All),
         ("ALTER", Self::Alter),
         ("CREATE", Self::Create),
         ("DROP", Self::Drop),
+        ("EXECUTE", Self::Execute),
         ("INSERT", Self::Insert),
         ("REFRESH", Self::Refresh),
         ("SELECT", Self::Select),

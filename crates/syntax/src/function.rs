@@ -1,4 +1,4 @@
-//! The statements about users' functions.
+//! The statements about users' functions, some of which serve procedures and models too.
 
 use nyala_types::{Parameters, Prototype};
 
@@ -8,8 +8,16 @@ use crate::statement::Text;
 #[derive(Clone, Debug, PartialEq)]
 pub enum FunctionStatement {
     Create(Box<CreateFunction>),
-    Drop { name: Vec<Ident>, parameters: Option<Parameters>, if_exists: bool },
-    ShowCreate(Vec<Ident>),
+    Drop { kind: CallableKind, name: Vec<Ident>, parameters: Option<Parameters>, if_exists: bool },
+    ShowCreate(CallableKind, Vec<Ident>),
+}
+
+/// They share the names of a database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallableKind {
+    Function,
+    Procedure,
+    Model,
 }
 
 #[derive(Clone, Debug, PartialEq)]

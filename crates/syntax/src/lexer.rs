@@ -10,7 +10,7 @@ pub(crate) enum TokenKind {
     QuotedName,
     String,
     Number,
-    /// `||`, `&&`, or any one character. `<=` is two tokens, as Impala allows a space in it.
+    /// `||`, `&&`, `..`, or any one character. `<=` is two tokens, as Impala allows a space in it.
     Symbol,
     /// A quote or comment that is still open at the end of the text.
     Unterminated,
@@ -106,7 +106,7 @@ fn first_token(text: &str) -> (TokenKind, usize) {
     match text.as_bytes() {
         [b'\'' | b'"' | b'`', ..] => quoted(text.as_bytes()),
         [b'/', b'*', ..] => (TokenKind::Unterminated, text.len()),
-        [b'|', b'|', ..] | [b'&', b'&', ..] => (TokenKind::Symbol, 2),
+        [b'|', b'|', ..] | [b'&', b'&', ..] | [b'.', b'.', ..] => (TokenKind::Symbol, 2),
         // A name may start with digits, as in `db.2024_sales`, so the longer reading wins.
         [b'.', b'0'..=b'9', ..] if number_length(text) > word_length(&text[1..]) => {
             (TokenKind::Number, number_length(text))
@@ -142,7 +142,7 @@ fn number_length(text: &str) -> usize {
     let after_digits =
         |at: usize| at + bytes[at..].iter().take_while(|b| b.is_ascii_digit()).count();
     let mut length = after_digits(0);
-    if bytes.get(length) == Some(&b'.') {
+    if bytes[length..].starts_with(b".") && !bytes[length..].starts_with(b"..") {
         length = after_digits(length + 1);
     }
     match bytes[length..] {

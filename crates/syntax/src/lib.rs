@@ -11,7 +11,9 @@ mod error;
 mod function;
 mod keywords;
 mod lexer;
+mod model;
 mod parser;
+pub mod procedural;
 mod rewording;
 mod script;
 pub mod statement;
@@ -39,6 +41,11 @@ pub fn parse(sql: &str) -> Result<Statement, Error> {
 
 pub fn parse_query(sql: &str) -> Result<ast::Query, Error> {
     Parser::parse_all(sql, Parser::query)
+}
+
+/// The text of an EXECUTE IMMEDIATE.
+pub fn parse_dynamic(sql: &str) -> Result<procedural::Dynamic, Error> {
+    Parser::parse_all(sql, Parser::dynamic)
 }
 
 pub fn parse_expr(sql: &str) -> Result<ast::Expr, Error> {

@@ -8,6 +8,8 @@ pub use crate::access::*;
 pub use crate::alteration::*;
 use crate::ast::{Expr, Hint, Ident, Insert, Position, Query, TableSample, Update};
 pub use crate::function::*;
+pub use crate::model::*;
+pub use crate::procedural::RoutineStatement;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
@@ -21,6 +23,8 @@ pub enum Statement {
     LoadJob(LoadJobStatement),
     MaterializedView(ViewStatement),
     Function(FunctionStatement),
+    Routine(RoutineStatement),
+    Model(ModelStatement),
     /// Holds a query, a statement that changes rows, or a CREATE TABLE with a query.
     Explain(Box<Statement>),
     Use(Ident),
@@ -111,9 +115,21 @@ impl Statement {
             Self::MaterializedView(ViewStatement::Drop { .. }) => "DROP MATERIALIZED VIEW",
             Self::MaterializedView(ViewStatement::Show { .. }) => "SHOW",
             Self::Function(FunctionStatement::Create(_)) => "CREATE FUNCTION",
-            Self::Function(FunctionStatement::Drop { .. }) => "DROP FUNCTION",
-            Self::Function(FunctionStatement::ShowCreate(_)) => "SHOW",
-            Self::Explain(_) => "EXPLAIN",
+            Self::Function(FunctionStatement::Drop { kind, .. }) => match kind {
+                CallableKind::Function => "DROP FUNCTION",
+                CallableKind::Procedure => "DROP PROCEDURE",
+                CallableKind::Model => "DROP MODEL",
+            },
+            Self::Function(FunctionStatement::ShowCreate(..)) => "SHOW",
+            Self::Routine(RoutineStatement::Create { routine, .. }) => match routine.returns {
+                Some(_) => "CREATE FUNCTION",
+                None => "CREATE PROCEDURE",
+            },
+            Self::Routine(RoutineStatement::Run(_) | RoutineStatement::Call(_)) => "CALL",
+            Self::Model(ModelStatement::Create(_)) => "CREATE MODEL",
+            Self::Model(ModelStatement::Describe(_)) => "DESCRIBE",
+            Self::Model(ModelStatement::Evaluate { .. }) => "EVALUATE MODEL",
+            Self::Explain(_) | Self::Routine(RoutineStatement::Explain(_)) => "EXPLAIN",
             Self::Use(_) => "USE",
             Self::Set(_) => "SET",
             Self::ComputeStats(_) => "COMPUTE STATS",
@@ -432,4 +448,6 @@ pub enum FunctionKind {
     Scalar,
     Aggregate,
     Analytic,
+    Procedure,
+    Model,
 }

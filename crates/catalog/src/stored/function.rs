@@ -22,6 +22,12 @@ pub(crate) fn decode_functions(name: &FunctionName, json: &str) -> Result<Vec<Fu
             StoredBody::Sql { text, parameters, database } => {
                 FunctionBody::Sql { text, parameters, database }
             }
+            StoredBody::Routine { text, is_procedure } => {
+                FunctionBody::Routine { text, is_procedure }
+            }
+            StoredBody::Model { algorithm, features, learned } => {
+                FunctionBody::Model { algorithm, features, learned: learned.into() }
+            }
         },
         owner,
     };
@@ -41,6 +47,8 @@ enum StoredBody {
     Native { library: String, symbol: String },
     Java { jars: Vec<String>, class: String },
     Sql { text: String, parameters: Vec<String>, database: String },
+    Routine { text: String, is_procedure: bool },
+    Model { algorithm: String, features: Vec<String>, learned: String },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +74,12 @@ impl From<Function> for StoredFunction {
             FunctionBody::Java { jars, class } => StoredBody::Java { jars, class },
             FunctionBody::Sql { text, parameters, database } => {
                 StoredBody::Sql { text, parameters, database }
+            }
+            FunctionBody::Routine { text, is_procedure } => {
+                StoredBody::Routine { text, is_procedure }
+            }
+            FunctionBody::Model { algorithm, features, learned } => {
+                StoredBody::Model { algorithm, features, learned: learned.to_string() }
             }
         };
         Self { prototype: prototype.map(StoredPrototype::from), body, owner }
@@ -114,7 +128,10 @@ mod tests {
             r#""body":{"native":{"library":"file:///f.so","symbol":"s"}},"owner":"ann"},"#,
             r#"{"prototype":null,"body":{"java":{"jars":["file:///f.jar"],"class":"a.B"}},"owner":""},"#,
             r#"{"prototype":{"role":"scalar","parameters":[["date"]],"repeats":false,"returns":["date"]},"#,
-            r#""body":{"sql":{"text":"d","parameters":["d"],"database":"x"}},"owner":""}]"#
+            r#""body":{"sql":{"text":"d","parameters":["d"],"database":"x"}},"owner":""},"#,
+            r#"{"prototype":null,"body":{"routine":{"text":"t","is_procedure":true}},"owner":""},"#,
+            r#"{"prototype":null,"body":{"model":{"algorithm":"a","features":["x"],"learned":"{}"}},"#,
+            r#""owner":""}]"#
         );
         let name = FunctionName { database: "d".into(), function: "f".into() };
         let functions = decode_functions(&name, json).unwrap();

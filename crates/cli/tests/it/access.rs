@@ -34,6 +34,13 @@ const FIXTURE: &str = "
     CREATE VIEW other.outer_v AS SELECT * FROM other.v;
     CREATE FUNCTION other.f(n INT) RETURNS INT RETURN n; CREATE VIEW db.fv AS SELECT other.f(1) AS one;
     CREATE FUNCTION peek() RETURNS STRING RETURN (SELECT max(secret) FROM db.t);
+    CREATE FUNCTION unlock(s STRING) RETURNS STRING RETURN aes_decrypt(s, '0123456789abcdef');
+    CREATE PROCEDURE db.p IS BEGIN NULL; END; CREATE PROCEDURE db.spy IS s STRING; BEGIN SELECT secret INTO s FROM t; END;
+    CREATE FUNCTION db.inner_f RETURN INT IS BEGIN RETURN 1; END; CREATE FUNCTION db.outer_f RETURN INT IS BEGIN RETURN inner_f(); END;
+    CREATE MODEL db.m USING linear_regression AS SELECT id, id AS y FROM other.u;
+    GRANT EXECUTE ON PROCEDURE db.p TO USER writer; GRANT EXECUTE ON PROCEDURE db.spy TO USER writer;
+    GRANT EXECUTE ON FUNCTION db.outer_f TO USER writer; GRANT EXECUTE ON MODEL db.m TO USER writer;
+    GRANT EXECUTE ON DATABASE db TO USER reader;
     CREATE TABLE db.nested (id INT, tags ARRAY<STRING>, s STRUCT<a: INT>) STORED AS PARQUET;
     ALTER TABLE db.t SET OWNER USER owner; ALTER DATABASE db SET OWNER USER steward;
     CREATE ROLE reading; GRANT ROLE reading TO GROUP readers; GRANT SELECT ON TABLE db.t TO reading;
@@ -109,6 +116,29 @@ const ALLOWED: &[(&str, &str)] = &[
     ("SHOW CREATE FUNCTION other.f", "refresher superuser"),
     ("SELECT other.f(1)", "partial viewer refresher superuser"),
     ("SELECT one FROM db.fv", "steward superuser"),
+    ("SELECT unlock(NULL)", "EVERYONE"),
+    ("EXPLAIN SELECT unlock(NULL)", "refresher superuser"),
+    ("BEGIN NULL; END", "EVERYONE"),
+    ("BEGIN INSERT INTO db.k VALUES (1, 1); END", "writer OWNERS"),
+    (
+        "DECLARE s db.t.secret%TYPE; BEGIN EXECUTE IMMEDIATE 'SELECT secret FROM db.t' INTO s; END",
+        "reader granter OWNERS",
+    ),
+    ("CALL db.p", "reader writer steward superuser"),
+    ("EXPLAIN CALL db.p", "reader writer steward superuser"),
+    ("SHOW CREATE PROCEDURE db.p", "reader writer steward superuser"),
+    ("CALL db.spy", "reader steward superuser"),
+    ("SELECT db.outer_f()", "reader steward superuser"),
+    ("CREATE PROCEDURE db.n IS BEGIN NULL; END", "creator filer steward superuser"),
+    ("CREATE OR REPLACE PROCEDURE db.p IS BEGIN NULL; END", "steward superuser"),
+    ("DROP PROCEDURE db.p", "dropper steward superuser"),
+    ("DROP FUNCTION db.inner_f", "dropper steward superuser"),
+    ("SELECT predict(db.m, 1)", "reader writer steward superuser"),
+    ("SELECT * FROM model_contents(db.m)", "reader writer steward superuser"),
+    ("DESCRIBE MODEL db.m", "reader writer steward superuser"),
+    ("EVALUATE MODEL db.m ON SELECT id, p AS y FROM db.t", "reader steward superuser"),
+    ("CREATE MODEL db.n USING linear_regression AS SELECT id, p FROM db.t", "steward superuser"),
+    ("DROP MODEL db.m", "dropper steward superuser"),
     ("SELECT peek()", "reader granter OWNERS"),
     ("CREATE TABLE db.n (a INT) TBLPROPERTIES ('hbase.table.name'='x')", "superuser"),
     ("ALTER TABLE db.t SET TBLPROPERTIES ('storage_handler'='x')", "superuser"),
@@ -210,7 +240,8 @@ fn secured() -> Warehouse {
             Some(Administrators { groups: vec!["admins".into()], ..Default::default() });
     });
     warehouse.log_in("admin");
-    in_folder(&warehouse, FIXTURE).split(';').for_each(|sql| _ = warehouse.rows(sql));
+    let script = in_folder(&warehouse, FIXTURE);
+    nyala_syntax::split_statements(&script).into_iter().for_each(|sql| _ = warehouse.rows(sql));
     let left_behind = warehouse.folder().join("data/warehouse/db.db/left_behind");
     fs::create_dir(&left_behind).unwrap();
     fs::write(left_behind.join("rows"), "1\n").unwrap();

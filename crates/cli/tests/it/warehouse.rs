@@ -20,6 +20,11 @@ pub struct Warehouse {
     folder: Arc<TempDir>,
 }
 
+pub fn config_in(folder: &Path) -> Config {
+    let handlers = vec![nyala_procedures::handler(), nyala_models::handler()];
+    Config { handlers, ..Config::new(folder.join("data")) }
+}
+
 impl Warehouse {
     pub fn new() -> Self {
         Self::configured(|_| {})
@@ -37,7 +42,7 @@ impl Warehouse {
     }
 
     fn in_folder(folder: Arc<TempDir>, change: impl FnOnce(&mut Config)) -> Self {
-        let mut config = Config::new(folder.path().join("data"));
+        let mut config = config_in(folder.path());
         change(&mut config);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let engine = runtime.block_on(Engine::open(config)).unwrap();

@@ -7,7 +7,11 @@ use nyala_types::{Field, Type, Value};
 
 use super::{Need, groups_in_operating_system, object_of};
 use crate::Result;
-use crate::definition::{column_index, existing_database, existing_table, table_name, url_of};
+use crate::definition::{
+    column_index, error_at, existing_database, existing_table, table_name, url_of,
+};
+use crate::functions::statements::name_of;
+use crate::functions::{has_grants, object_of_callable};
 use crate::rows::Rows;
 use crate::statement::StatementContext;
 
@@ -57,6 +61,7 @@ fn objects(cx: &StatementContext, on: &Securable) -> Result<Vec<Object>> {
                 .map(|it| Object::named(&[&name.database, &name.table, &it.name]))
                 .collect()
         }
+        Securable::Callable(path) => vec![object_of_callable(&name_of(cx, path)?)],
         Securable::Uri(location) => vec![Object::Uri(url_of(cx, location)?)],
     })
 }
@@ -77,6 +82,15 @@ async fn grant(cx: &StatementContext, change: PrivilegeChange) -> Result<Rows> {
         Securable::Server | Securable::Uri(_) => {}
         Securable::Database(name) => _ = existing_database(cx, name).await?,
         Securable::Table(table) => _ = existing_table(cx, table).await?,
+        Securable::Callable(path) => {
+            let name = name_of(cx, path)?;
+            if !cx.engine.functions.overloads(&name).await?.first().is_some_and(has_grants) {
+                return Err(error_at(
+                    path[0].at,
+                    format!("{name} is no procedure, PL/SQL function or model"),
+                ));
+            }
+        }
         Securable::Columns { table, columns } => {
             let table = existing_table(cx, table).await?;
             columns.iter().try_for_each(|column| column_index(&table, column).map(drop))?;
@@ -170,13 +184,15 @@ fn row_of(
     let [database, table, column, uri] = object.parts();
     let names = [database, table, column]
         .map(|name| if name.is_empty() && uri.is_empty() { "*" } else { name });
+    let udf = object.callable_name().unwrap_or_default();
+    let names = if udf.is_empty() { names } else { [database, "", ""] };
     let uri = if *object == Object::SERVER { "*" } else { uri };
     let privilege = privilege.keyword().to_lowercase();
     let created = DateTime::from_timestamp_micros(*created_micros).unwrap_or_default();
     let cells = [principal.kind.keyword(), &principal.name]
         .into_iter()
         .chain(names)
-        .chain([uri, "", "", "", &privilege]);
+        .chain([uri, "", "", udf, &privilege]);
     let created = Value::string(created.format("%Y-%m-%d %H:%M:%S").to_string());
     cells.map(Value::string).chain([Value::Boolean(*grant_option), created]).collect()
 }

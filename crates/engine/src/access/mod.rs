@@ -15,7 +15,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use nyala_access::{Object, Privilege, Rights};
 use nyala_binder::Withheld;
-use nyala_catalog::{DEFAULT_DATABASE, Owner, Table, TableKind, TableName};
+use nyala_catalog::{DEFAULT_DATABASE, FunctionName, Owner, Table, TableKind, TableName};
 use parking_lot::Mutex;
 
 pub use self::identity::{Administrators, Identity, groups_in_operating_system};
@@ -154,9 +154,16 @@ impl Access {
         if database.is_empty() || system_tables::find(&name).is_some() {
             return Ok(false);
         }
-        Ok(catalog.database(database).await?.is_some_and(|it| self.is_owner(&it.owner))
-            || !table.is_empty()
-                && catalog.table(&name).await?.is_some_and(|it| self.is_owner(&it.owner)))
+        if catalog.database(database).await?.is_some_and(|it| self.is_owner(&it.owner)) {
+            return Ok(true);
+        }
+        if let Some(function) = object.callable_name() {
+            let name = FunctionName { database: name.database, function: function.to_owned() };
+            let overloads = self.engine.functions.overloads(&name).await?;
+            return Ok(overloads.first().is_some_and(|it| it.owner == self.identity.user));
+        }
+        Ok(!table.is_empty()
+            && catalog.table(&name).await?.is_some_and(|it| self.is_owner(&it.owner)))
     }
 
     pub(crate) async fn require(&self, need: impl Into<Need>, object: Object) -> Result<()> {
@@ -172,6 +179,7 @@ impl Access {
         let mut trail = self.trail.lock();
         if let [database, table, ..] = object.parts()
             && !table.is_empty()
+            && object.callable_name().is_none()
         {
             trail.tables.insert(TableName { database: database.into(), table: table.into() });
         }

@@ -3,18 +3,20 @@
 //! They are checked by name, so a refusal does not tell whether the object exists.
 
 use nyala_access::Object;
-use nyala_access::Privilege::{All, Alter, Create, Drop, Insert, Refresh, Select};
+use nyala_access::Privilege::{All, Alter, Create, Drop, Execute, Insert, Refresh, Select};
 use nyala_catalog::{HANDLER_PROPERTY, Layout, Table, TableName};
 use nyala_storage::{ARCHIVE_LOCATION, normalize_location};
 use nyala_syntax::ast::Ident;
 use nyala_syntax::statement::{
-    ColumnSource, CommentSubject, CreateTable, DatabaseChange, FunctionStatement, LoadJobStatement,
-    PropertyChange, Setting, Show, Statement, TableChange, Text, ViewChange, ViewStatement,
+    CallableKind, ColumnSource, CommentSubject, CreateTable, DatabaseChange, FunctionStatement,
+    LoadJobStatement, ModelStatement, PropertyChange, RoutineStatement, Setting, Show, Statement,
+    TableChange, Text, ViewChange, ViewStatement,
 };
 
 use super::{LENT_TABLES, Need, object_of};
 use crate::definition::{check_name, find_table, table_name, url_of};
 use crate::functions::statements::name_of;
+use crate::functions::{has_grants, object_of_callable};
 use crate::monitor::system_tables;
 use crate::statement::StatementContext;
 use crate::{Error, Result, views};
@@ -44,12 +46,15 @@ pub(crate) async fn authorize(cx: &StatementContext, statement: &Statement) -> R
         Statement::LoadJob(LoadJobStatement::Show) => Ok(()),
         // A job makes the server connect to other hosts, and read files of its own.
         Statement::LoadJob(_) => cx.access.require(All, Object::SERVER).await,
-        // Its definition says where its code lies, and may hold a key.
-        Statement::Function(FunctionStatement::ShowCreate(path)) => {
-            cx.access.require(Need::Metadata, Object::named(&[&name_of(cx, path)?.database])).await
+        Statement::Function(statement) => check.function(statement).await,
+        Statement::Routine(RoutineStatement::Create { routine, or_replace }) => {
+            check.callable_creation(&routine.name, *or_replace).await
         }
-        // Its code runs as the server, within other users' queries.
-        Statement::Function(_) => cx.access.require(All, Object::SERVER).await,
+        Statement::Model(ModelStatement::Create(create)) => {
+            check.callable_creation(&create.name, create.or_replace).await
+        }
+        // EXECUTE is checked as each is looked up, and their statements are checked as they run.
+        Statement::Routine(_) | Statement::Model(_) => Ok(()),
         Statement::MaterializedView(statement) => match statement {
             ViewStatement::Create(create) => check.creation(&create.name).await.map(drop),
             ViewStatement::Refresh(view) => check.table(Refresh, view).await,
@@ -162,6 +167,43 @@ impl Check<'_> {
 
     async fn table(&self, need: impl Into<Need>, path: &[Ident]) -> Result<()> {
         self.0.access.require(need, object_of(&table_name(self.0, path)?)).await
+    }
+
+    async fn function(&self, statement: &FunctionStatement) -> Result<()> {
+        let (cx, access) = (self.0, &self.0.access);
+        let (FunctionStatement::Drop { kind, name: path, .. }
+        | FunctionStatement::ShowCreate(kind, path)) = statement
+        else {
+            // Its code runs as the server, within other users' queries.
+            return access.require(All, Object::SERVER).await;
+        };
+        let name = name_of(cx, path)?;
+        let (database, found) =
+            (Object::named(&[&name.database]), cx.engine.functions.overloads(&name).await?);
+        let is_granted = found.first().map_or(*kind != CallableKind::Function, has_grants);
+        match statement {
+            FunctionStatement::Drop { .. }
+                if found.is_empty() && access.allows(Create.into(), &database).await? =>
+            {
+                Ok(())
+            }
+            FunctionStatement::Drop { .. } if is_granted => {
+                access.require(Drop, object_of_callable(&name)).await
+            }
+            FunctionStatement::Drop { .. } => access.require(All, Object::SERVER).await,
+            _ if is_granted => access.require(Execute, object_of_callable(&name)).await,
+            // Its definition says where its code lies, and may hold a key.
+            _ => access.require(Need::Metadata, database).await,
+        }
+    }
+
+    async fn callable_creation(&self, path: &[Ident], or_replace: bool) -> Result<()> {
+        let name = name_of(self.0, path)?;
+        self.0.access.require(Create, Object::named(&[&name.database])).await?;
+        match or_replace && !self.0.engine.functions.overloads(&name).await?.is_empty() {
+            true => self.0.access.require(Alter, object_of_callable(&name)).await,
+            false => Ok(()),
+        }
     }
 
     /// Scripts drop a table before they create it, as whoever may create it.

@@ -279,7 +279,7 @@ fn lower(
     portions: Vec<Portion>,
     peers: Option<&Peers>,
 ) -> Result<PhysicalPlan> {
-    cx.linker.link_plan(&query)?;
+    cx.link_plan(&query)?;
     let mut files = HashMap::new();
     for (scan, portion) in query.scans_mut().into_iter().zip(portions) {
         let snapshot = cx.engine.storage.open_portion(portion);

@@ -64,7 +64,8 @@ pub(crate) async fn run(
     query.set_fields(Rows::summary_fields())?;
     query.announce_planned();
     let statistics = cx.engine.storage.statistics(&snapshot).await?;
-    let is_small = table.has_files() && statistics.row_count < cx.options.exec_single_node_rows_threshold.into();
+    let is_small = table.has_files()
+        && statistics.row_count < cx.options.exec_single_node_rows_threshold.into();
     let admitted = cx.admit(query, estimate(cx, &statistics, &columns), is_small).await?;
 
     let measurer = Measurer { cx, query, admitted: &admitted, table, columns: &columns };

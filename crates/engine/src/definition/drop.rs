@@ -32,7 +32,7 @@ pub(super) async fn database(
     let functions = cx.engine.functions.names(&database.name).await?;
     if !cascade && !functions.is_empty() {
         let message = format!(
-            "Database {} is not empty: drop its functions first, or use CASCADE",
+            "Database {} is not empty: drop its functions, procedures and models first, or use CASCADE",
             database.name
         );
         return Err(error_at(name.at, message));

@@ -5,7 +5,9 @@ use nyala_catalog::{
     TableKind,
 };
 use nyala_syntax::ast::Position;
-use nyala_syntax::statement::{ColumnChange, CreateTable, FormatName, PropertyChange, Setting, TableChange};
+use nyala_syntax::statement::{
+    ColumnChange, CreateTable, FormatName, PropertyChange, Setting, TableChange,
+};
 use nyala_types::{Field, Type, Value};
 use tokio::task::block_in_place;
 
@@ -54,7 +56,9 @@ fn mapping_of(table: &Table, at: Position) -> Result<HBaseMapping> {
 
 /// The other changes are about files, or would part the columns from their mapping.
 pub(super) fn allows(change: &TableChange) -> bool {
-    if let TableChange::Set { setting: Setting::SerdeProperties(PropertyChange::Set(pairs)), .. } = change
+    if let TableChange::Set {
+        setting: Setting::SerdeProperties(PropertyChange::Set(pairs)), ..
+    } = change
         && pairs.iter().any(|(key, _)| key.value == HBASE_TABLE_PROPERTY)
     {
         // The table's own property would hide it.
@@ -94,7 +98,12 @@ pub(super) fn regions(cx: &StatementContext, table: &Table) -> Result<Rows> {
         rows.push(row(&region.server, &region.start, estimate, region.bytes));
         (all_rows, all_bytes) = (all_rows + estimate, all_bytes + region.bytes);
     }
-    rows.push(row("Total", &[], table.statistics.row_count.filter(|rows| *rows > 0).unwrap_or(all_rows), all_bytes));
+    rows.push(row(
+        "Total",
+        &[],
+        table.statistics.row_count.filter(|rows| *rows > 0).unwrap_or(all_rows),
+        all_bytes,
+    ));
     let columns = [
         ("Region Location", Type::String),
         ("Start RowKey", Type::String),

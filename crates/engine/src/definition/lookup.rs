@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use nyala_catalog::{Database, Table, TableKind, TableName};
+use nyala_catalog::{Column, Database, Table, TableKind, TableName};
 use nyala_storage::Snapshot;
 use nyala_syntax::ast::{Ident, Position};
 use nyala_syntax::quote_name;
 
+use crate::access::{Need, object_of};
 use crate::statement::StatementContext;
 use crate::{Error, Result};
 
@@ -67,6 +68,14 @@ pub(crate) async fn find_table(
     path: &[Ident],
 ) -> Result<Option<Arc<Table>>> {
     cx.engine.find_table(&table_name(cx, path)?).await
+}
+
+/// Of a table or a view on which the user has some privilege.
+pub(crate) async fn visible_columns(cx: &StatementContext, path: &[Ident]) -> Result<Vec<Column>> {
+    cx.access.require(Need::Any, object_of(&table_name(cx, path)?)).await?;
+    let table = existing_table(cx, path).await?;
+    let hidden = cx.access.hidden_columns(&table).await?;
+    Ok(table.declared_columns().iter().filter(|it| !hidden.contains(&it.name)).cloned().collect())
 }
 
 /// A table or a view.

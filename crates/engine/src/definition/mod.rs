@@ -22,6 +22,7 @@ mod properties;
 mod ranges;
 mod show;
 mod show_create;
+mod show_functions;
 mod sort_order;
 mod statistics;
 mod view;
@@ -39,6 +40,7 @@ pub(crate) use layout::url_of;
 pub(crate) use lookup::{
     BUILTINS_DATABASE, all_files, base_table, column_index, error_at, existing_database,
     existing_table, existing_view, find_table, quoted_name, stored_table, table_name,
+    visible_columns,
 };
 pub(crate) use partitions::{key_literal, picked_partitions};
 pub(crate) use primary_key::compaction_delay;
@@ -96,6 +98,8 @@ pub(crate) async fn run(cx: &StatementContext, statement: Statement) -> Result<O
         | Statement::LoadJob(_)
         | Statement::MaterializedView(_)
         | Statement::Function(_)
+        | Statement::Routine(_)
+        | Statement::Model(_)
         | Statement::Explain(_)
         | Statement::Use(_)
         | Statement::Set(_)

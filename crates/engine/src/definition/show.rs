@@ -1,11 +1,10 @@
 //! SHOW.
 
-use nyala_catalog::{FunctionBody, FunctionName, Table, TableName};
+use nyala_catalog::{Table, TableName};
 use nyala_syntax::ast::Ident;
-use nyala_syntax::statement::{FunctionKind, PartitionFilter, Show};
-use nyala_types::{Prototype, Role};
+use nyala_syntax::statement::{PartitionFilter, Show};
 
-use super::lookup::{self, BUILTINS_DATABASE, all_files, existing_table, stored_table};
+use super::lookup::{self, all_files, existing_table, stored_table};
 use super::{column_statistics, partition_filter, partitions, ranges, show_create, statistics};
 use crate::Result;
 use crate::monitor::system_tables;
@@ -39,7 +38,7 @@ pub(super) async fn run(cx: &StatementContext, show: Show) -> Result<Rows> {
             Rows::of_text(["name"], views.map(|view| [view.name.table.clone()]))
         }
         Show::Functions { kind, database, pattern } => {
-            functions(cx, kind, database, pattern).await?
+            super::show_functions::list(cx, kind, database, pattern).await?
         }
         Show::Partitions { table, condition } => {
             let table = stored_table(cx, &table, "SHOW PARTITIONS").await?;
@@ -80,66 +79,6 @@ pub(super) async fn run(cx: &StatementContext, show: Show) -> Result<Rows> {
     })
 }
 
-async fn functions(
-    cx: &StatementContext,
-    kind: FunctionKind,
-    database: Option<Ident>,
-    pattern: Option<String>,
-) -> Result<Rows> {
-    let rows = match database {
-        Some(name) if name.name == BUILTINS_DATABASE => builtins(kind, pattern),
-        Some(name) => {
-            users_functions(cx, lookup::existing_database(cx, &name).await?.name, kind, pattern)
-                .await?
-        }
-        None => users_functions(cx, cx.query.functions.database.clone(), kind, pattern).await?,
-    };
-    let rows = rows.into_iter().map(|(returns, signature, binary_type)| {
-        [returns, signature, binary_type.to_owned(), "true".to_owned()]
-    });
-    Ok(Rows::of_text(["return type", "signature", "binary type", "is persistent"], rows))
-}
-
-type FunctionRow = (String, String, &'static str);
-
-fn builtins(kind: FunctionKind, pattern: Option<String>) -> Vec<FunctionRow> {
-    let kind = match kind {
-        FunctionKind::Scalar => nyala_functions::FunctionKind::Scalar,
-        FunctionKind::Aggregate => nyala_functions::FunctionKind::Aggregate,
-        FunctionKind::Analytic => nyala_functions::FunctionKind::Analytic,
-    };
-    let (listed, is_wanted) = (nyala_functions::listing().into_iter(), matcher(pattern));
-    let wanted = listed.filter(|function| function.kind == kind && is_wanted(function.name));
-    wanted.map(|function| (function.returns, function.signature, "BUILTIN")).collect()
-}
-
-/// Table functions are listed with the scalar ones.
-async fn users_functions(
-    cx: &StatementContext,
-    database: String,
-    kind: FunctionKind,
-    pattern: Option<String>,
-) -> Result<Vec<FunctionRow>> {
-    let mut rows = Vec::new();
-    for function in keep_matching(cx.engine.functions.names(&database).await?, pattern) {
-        let name = FunctionName { database: database.clone(), function };
-        for function in cx.engine.functions.overloads(&name).await? {
-            let prototype = function.prototype.as_ref();
-            let is_aggregate = prototype.is_some_and(|it| it.role == Role::Aggregate);
-            let binary_type = match function.body {
-                FunctionBody::Native { .. } => "NATIVE",
-                FunctionBody::Java { .. } => "JAVA",
-                FunctionBody::Sql { .. } => "SQL",
-            };
-            if kind == if is_aggregate { FunctionKind::Aggregate } else { FunctionKind::Scalar } {
-                let returns = prototype.map_or("ANY".to_owned(), Prototype::result_text);
-                rows.push((returns, function.signature(), binary_type));
-            }
-        }
-    }
-    Ok(rows)
-}
-
 async fn table_names(
     cx: &StatementContext,
     database: Option<Ident>,
@@ -159,13 +98,13 @@ async fn table_names(
     Ok(names.into_iter().map(|table| TableName { database: database.clone(), table }).collect())
 }
 
-fn keep_matching(mut names: Vec<String>, pattern: Option<String>) -> Vec<String> {
+pub(super) fn keep_matching(mut names: Vec<String>, pattern: Option<String>) -> Vec<String> {
     let is_wanted = matcher(pattern);
     names.retain(|name| is_wanted(name));
     names
 }
 
-fn matcher(pattern: Option<String>) -> impl Fn(&str) -> bool {
+pub(super) fn matcher(pattern: Option<String>) -> impl Fn(&str) -> bool {
     let pattern = pattern.map_or("*".to_owned(), |pattern| pattern.to_lowercase());
     move |name| pattern.split('|').any(|alternative| matches(alternative, name))
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nyala_catalog::{Function, FunctionBody};
+use nyala_catalog::{Function, FunctionBody, FunctionName};
 use nyala_functions::coercion::is_assignable;
 use nyala_functions::{Argument, Code, CodeFile, Context, Declaration, Language, UserFunction};
 use nyala_options::QueryOptions;
@@ -16,7 +16,8 @@ use nyala_udf::{HiveCall, Lease, NativeLibrary, Policy};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use crate::{Engine, Error, Result};
+use crate::statement::StatementContext;
+use crate::{Engine, Error, Host, Result};
 
 /// Of one statement, whose Java functions stop when it is dropped.
 pub(crate) struct Linker {
@@ -69,26 +70,36 @@ impl Linker {
         self.lease.pause();
     }
 
-    pub fn link(
+    fn note(&self, name: Arc<str>) -> Result<()> {
+        let mut linked = self.linked.lock();
+        if linked.refuses_others && !linked.names.contains(&name) {
+            return Err(Error::analysis(format!("The statement does not call {name}()")));
+        }
+        linked.names.insert(name);
+        Ok(())
+    }
+
+    fn link(
         &self,
         function: &Function,
         args: &[Argument],
         context: &Context,
     ) -> Result<Arc<UserFunction>> {
-        let name = Arc::<str>::from(function.name.to_string());
-        let mut linked = self.linked.lock();
-        if linked.refuses_others && !linked.names.contains(&name) {
-            return Err(Error::analysis(format!("The statement does not call {name}()")));
-        }
-        linked.names.insert(Arc::clone(&name));
-        drop(linked);
+        let (name, definition) = (Arc::<str>::from(function.name.to_string()), Arc::default());
         let (declaration, code) = match (&function.body, &function.prototype) {
             (FunctionBody::Native { library, symbol }, Some(prototype)) => {
                 let (files, symbol, prototype) =
                     (vec![self.file_at(library)?], symbol.clone(), prototype.clone());
                 let language = Language::Native;
-                let declaration =
-                    Declaration { name, language, files, symbol, prototype, is_volatile: false };
+                let declaration = Declaration {
+                    name,
+                    language,
+                    files,
+                    symbol,
+                    definition,
+                    prototype,
+                    is_volatile: false,
+                };
                 let (code, is_volatile) = self.native_code(&declaration)?;
                 (Declaration { is_volatile, ..declaration }, code)
             }
@@ -108,6 +119,7 @@ impl Linker {
                         language: Language::Java,
                         files,
                         symbol,
+                        definition,
                         prototype,
                         is_volatile,
                     },
@@ -124,20 +136,6 @@ impl Linker {
         let FunctionBody::Java { jars, class } = &function.body else { return Ok(()) };
         let files: Vec<_> = jars.iter().map(|jar| self.file_at(jar)).collect::<Result<_>>()?;
         Ok(self.hive_call(&function.name.to_string().into(), &files, class)?.check(context)?)
-    }
-
-    pub fn link_plan(&self, query: &QueryPlan) -> Result<()> {
-        for function in query.user_functions() {
-            let declaration @ Declaration { name, files, symbol, prototype, .. } =
-                &function.declaration;
-            function.link(match declaration.language {
-                Language::Native => self.native_code(declaration)?.0,
-                Language::Java => {
-                    self.hive_call(name, files, symbol)?.into_code(prototype.returns.clone())
-                }
-            });
-        }
-        Ok(())
     }
 
     /// With whether it is volatile.
@@ -179,6 +177,48 @@ impl Linker {
 
     fn path_of(&self, file: &CodeFile) -> Result<PathBuf> {
         Handle::current().block_on(self.engine.code.files.path_of(&self.engine.storage, file))
+    }
+}
+
+impl StatementContext {
+    pub fn given_aggregate(&self, name: &FunctionName) -> Option<&Declaration> {
+        let given = self.assignment.as_ref()?.request.aggregate.as_ref();
+        given.filter(|given| *given.name == name.function)
+    }
+
+    pub fn link(&self, function: &Function, args: &[Argument]) -> Result<Arc<UserFunction>> {
+        self.linker.note(function.name.to_string().into())?;
+        let declare = |language| {
+            self.engine.handler(language)?.declare(&Host::within_plan(self), function, args)
+        };
+        let declaration = match (self.given_aggregate(&function.name), &function.body) {
+            (Some(given), _) => given.clone(),
+            (None, FunctionBody::Routine { .. }) => declare(Language::Routine)?,
+            (None, FunctionBody::Model { .. }) => declare(Language::Model)?,
+            _ => return self.linker.link(function, args, &self.query.functions),
+        };
+        self.code_of(&declaration).map(|code| UserFunction::new(declaration, code))
+    }
+
+    /// For a plan that has come from a coordinator.
+    pub fn link_plan(&self, query: &QueryPlan) -> Result<()> {
+        for function in query.user_functions() {
+            function.link(self.code_of(&function.declaration)?);
+        }
+        Ok(())
+    }
+
+    fn code_of(&self, declaration: &Declaration) -> Result<Code> {
+        let Declaration { name, files, symbol, prototype, language, .. } = declaration;
+        match language {
+            Language::Native => Ok(self.linker.native_code(declaration)?.0),
+            Language::Java => {
+                Ok(self.linker.hive_call(name, files, symbol)?.into_code(prototype.returns.clone()))
+            }
+            Language::Routine | Language::Model => {
+                self.engine.handler(*language)?.code(Host::within_plan(self), declaration)
+            }
+        }
     }
 }
 

@@ -9,8 +9,9 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use nyala_access::Object;
-use nyala_catalog::{Function, FunctionName};
+use nyala_access::{Object, Privilege};
+use nyala_catalog::{Function, FunctionBody, FunctionName};
+use nyala_syntax::statement::CallableKind;
 use nyala_udf::{JvmPool, NativeLibrary};
 use parking_lot::Mutex;
 
@@ -70,6 +71,23 @@ impl UserCode {
     }
 }
 
+pub(crate) fn object_of_callable(name: &FunctionName) -> Object {
+    Object::callable(&name.database, &name.function)
+}
+
+/// Routines and models run no code of their own, so users may create them, and grant them.
+pub(crate) fn has_grants(function: &Function) -> bool {
+    matches!(function.body, FunctionBody::Routine { .. } | FunctionBody::Model { .. })
+}
+
+pub(crate) fn kind_of(function: &Function) -> CallableKind {
+    match function.body {
+        FunctionBody::Routine { is_procedure: true, .. } => CallableKind::Procedure,
+        FunctionBody::Model { .. } => CallableKind::Model,
+        _ => CallableKind::Function,
+    }
+}
+
 impl Access {
     /// Those in a database in which they have some privilege, in alphabetical order.
     pub async fn function_names(&self, database: &str) -> Result<Vec<String>> {
@@ -86,8 +104,11 @@ impl Access {
             self.require_database(&name.database).await?;
         }
         let overloads = self.engine.functions.overloads(name).await?;
+        if !is_in_view && overloads.first().is_some_and(has_grants) {
+            self.require(Privilege::Execute, object_of_callable(name)).await?;
+        }
         let has_secrets = |function: &Function| match &function.body {
-            nyala_catalog::FunctionBody::Sql { text, .. } => {
+            FunctionBody::Sql { text, .. } | FunctionBody::Routine { text, .. } => {
                 nyala_syntax::without_secrets(text).is_some()
             }
             _ => false,

@@ -19,9 +19,7 @@ fn survey_scan(cx: &StatementContext, scan: &mut Scan) -> Result<()> {
         |why: String| Error::analysis(format!("Table {} cannot be read: it {why}", table.name));
     let mapping = table.hbase_mapping().map_err(refusal)?;
     let mut read = scan.columns.iter().map(|(_, index)| *index);
-    if let Some(index) =
-        read.find(|index| !mapping.columns[*index].is_readable())
-    {
+    if let Some(index) = read.find(|index| !mapping.columns[*index].is_readable()) {
         let name = &table.columns[index].name;
         return Err(refusal(format!(
             "maps {name} to neither the key nor one cell, or gives it a nested type. Its other columns can be read"
@@ -38,7 +36,8 @@ fn survey_scan(cx: &StatementContext, scan: &mut Scan) -> Result<()> {
     let regions = cx.engine.hbase.regions(&mapping, &cx.query.functions.stopped)?;
     let estimate = || regions.iter().map(|region| region.estimated_rows(&mapping)).sum();
     // Hive leaves a count of 0 on a table that it has never measured.
-    statistics.row_count = table.statistics.row_count.filter(|rows| *rows > 0).unwrap_or_else(estimate);
+    statistics.row_count =
+        table.statistics.row_count.filter(|rows| *rows > 0).unwrap_or_else(estimate);
     scan.regions = Some(regions.iter().map(|region| region.start.clone()).collect());
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! These functions block, and recurse as deep as the statement nests. Call them where blocking is
 //! allowed on the query runtime, whose stacks are sized for that.
 
+mod for_handlers;
 mod given_rows;
 mod hbase;
 mod lowering;
@@ -25,10 +26,12 @@ use tokio::runtime::Handle;
 use crate::result_cache::digest_of_query;
 use crate::statement::StatementContext;
 use crate::{Access, Error, Result, views};
+pub(crate) use for_handlers::{bind_for_footprint, pinned_files, term};
 pub(crate) use lowering::{Inputs, Lowered, Planned, ScanId, lower};
 use sources::Sources;
 pub(crate) use sources::partitions_read_by;
 use tables::BlockingCatalog;
+pub use tables::RoutineLinker;
 
 pub(crate) fn plan_query(cx: &StatementContext, query: &ast::Query) -> Result<Planned> {
     let bound = bind(cx, Labels::Text, |binder| binder.bind_query(query))?;
@@ -155,6 +158,8 @@ pub(crate) fn view_fields(
     view: &TableName,
     query: &ast::Query,
 ) -> Result<Vec<Field>> {
+    // Its text is stored, and can have no variables.
+    let cx = &StatementContext { assignment: None, ..cx.clone() };
     Ok(bind(cx, Labels::Positional, |binder| binder.bind_view(view, query))?.fields())
 }
 
@@ -183,8 +188,19 @@ fn bind<T>(
     statement: impl FnOnce(Binder<'_>) -> nyala_binder::Result<T>,
 ) -> Result<T> {
     let tables = BlockingCatalog::new(cx, cx.access.clone());
-    statement(Binder::new(&tables, &cx.query.functions, labels))
-        .map_err(|error| tables.error_of(error))
+    statement(binder_of(cx, &tables, labels)).map_err(|error| tables.error_of(error))
+}
+
+fn binder_of<'a>(
+    cx: &'a StatementContext,
+    tables: &'a BlockingCatalog,
+    labels: Labels,
+) -> Binder<'a> {
+    let binder = Binder::new(tables, &cx.query.functions, labels);
+    match cx.variables() {
+        Some(variables) => binder.within_block(variables),
+        None => binder,
+    }
 }
 
 fn plan(

@@ -53,6 +53,10 @@ impl Sources {
         Ok(Self(futures::future::try_join_all(opened).await?.into_iter().collect()))
     }
 
+    pub fn into_snapshots(self) -> Vec<Arc<Snapshot>> {
+        self.0.into_values().collect()
+    }
+
     pub fn files_of(&self, scan: &Scan) -> Arc<Snapshot> {
         files_read(&self.0[&scan.table.name], scan)
     }

@@ -1,13 +1,13 @@
 //! The catalog as the binder sees it: blocking, with the system tables, and through a user's privileges.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use nyala_access::Privilege;
 use nyala_binder::{Tables, Withheld};
-use nyala_catalog::{Function, FunctionName, Table, TableName};
+use nyala_catalog::{Function, FunctionBody, FunctionName, Table, TableName};
 use nyala_functions::{Argument, UserFunction};
 use tokio::runtime::Handle;
 
@@ -15,7 +15,13 @@ use crate::access::{Need, object_of};
 use crate::statement::StatementContext;
 use crate::{Access, Error, Result};
 
+/// Gives the code of a routine that a block calls.
+pub type RoutineLinker<'a> = &'a dyn Fn(&Function, &[Argument]) -> Result<Arc<UserFunction>>;
+
 pub(super) struct BlockingCatalog<'a> {
+    pub routines: Option<RoutineLinker<'a>>,
+    /// Each that was asked for, and what was found.
+    pub tables: RefCell<BTreeMap<TableName, Option<Arc<Table>>>>,
     cx: &'a StatementContext,
     access: Access,
     /// So that all the calls of a statement see one version.
@@ -26,7 +32,8 @@ pub(super) struct BlockingCatalog<'a> {
 
 impl<'a> BlockingCatalog<'a> {
     pub fn new(cx: &'a StatementContext, access: Access) -> Self {
-        Self { cx, access, functions: RefCell::default(), outage: RefCell::default() }
+        let (tables, functions, outage) = Default::default();
+        Self { cx, access, routines: None, tables, functions, outage }
     }
 
     pub fn error_of(&self, error: nyala_binder::Error) -> Error {
@@ -52,7 +59,9 @@ impl<'a> BlockingCatalog<'a> {
 
 impl Tables for BlockingCatalog<'_> {
     fn table(&self, name: &TableName) -> nyala_binder::Result<Option<Arc<Table>>> {
-        self.wait(self.access.engine.find_table(name))
+        let table = self.wait(self.access.engine.find_table(name))?;
+        self.tables.borrow_mut().insert(name.clone(), table.clone());
+        Ok(table)
     }
 
     fn database_names(&self) -> nyala_binder::Result<Vec<String>> {
@@ -68,6 +77,12 @@ impl Tables for BlockingCatalog<'_> {
         name: &FunctionName,
         is_in_view: bool,
     ) -> nyala_binder::Result<Vec<Function>> {
+        if let Some(given) = self.cx.given_aggregate(name) {
+            let (algorithm, features, learned) = Default::default();
+            let (name, prototype) = (name.clone(), Some(given.prototype.clone()));
+            let body = FunctionBody::Model { algorithm, features, learned };
+            return Ok(vec![Function { name, prototype, body, owner: String::new() }]);
+        }
         Ok(match self.functions.borrow_mut().entry((name.clone(), is_in_view)) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(place) => {
@@ -85,10 +100,11 @@ impl Tables for BlockingCatalog<'_> {
         function: &Function,
         args: &[Argument],
     ) -> nyala_binder::Result<Arc<UserFunction>> {
-        self.cx
-            .linker
-            .link(function, args, &self.cx.query.functions)
-            .map_err(|it| self.for_binder(it))
+        let linked = match (&function.body, self.routines) {
+            (FunctionBody::Routine { .. }, Some(link)) => link(function, args),
+            _ => self.cx.link(function, args),
+        };
+        linked.map_err(|it| self.for_binder(it))
     }
 
     fn permit(

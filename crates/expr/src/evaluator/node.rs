@@ -177,7 +177,8 @@ fn own_cost(expr: &Expr) -> usize {
     let has_text = is_text(&expr.ty) || expr.args.first().is_some_and(|arg| is_text(&arg.ty));
     match (&expr.op, has_text) {
         (Op::Column(_) | Op::Literal(_) | Op::And | Op::Or | Op::Not | Op::IsNull, _) => 0,
-        (Op::Compare(_), false) | (Op::Field(_) | Op::DropParts | Op::RowId | Op::Hold | Op::Held, _) => 1,
+        (Op::Compare(_), false)
+        | (Op::Field(_) | Op::DropParts | Op::RowId | Op::Hold | Op::Held, _) => 1,
         (Op::Compare(_), true) | (Op::Cast | Op::Call(_) | Op::In, false) => 3,
         (Op::In | Op::Case | Op::Coalesce, _) => 8,
         (Op::Cast | Op::Call(_), true) => 60,

@@ -22,7 +22,9 @@ fn reference(expr: &Expr, row: &[Value]) -> Option<Value> {
     let value = |index: usize| reference(&expr.args[index], row);
     let values = || expr.args.iter().map(|arg| reference(arg, row));
     Some(match &expr.op {
-        Op::Field(_) | Op::DropParts | Op::RowId | Op::User(_) | Op::Hold | Op::Held => unreachable!("not generated"),
+        Op::Field(_) | Op::DropParts | Op::RowId | Op::User(_) | Op::Hold | Op::Held => {
+            unreachable!("not generated")
+        }
         Op::Column(id) => row[id.0 as usize].clone(),
         Op::Literal(value) => value.clone(),
         Op::Cast => value(0)?.as_int().map_or(Value::Null, |n| Value::string(n.to_string())),

@@ -86,6 +86,20 @@ pub struct Target<'a, S> {
 }
 
 impl<S: Default> Target<'_, S> {
+    /// For an aggregate that takes a batch as a whole, and so cannot have groups.
+    pub fn add_batch<F: Fold<State = S>>(
+        self,
+        _: &F,
+        add: impl FnOnce(&mut S) -> Result<()>,
+    ) -> Result<()> {
+        let (None, [state]) = (self.groups, self.states) else {
+            return not_impl_err!("groups, for an aggregate of whole batches");
+        };
+        let outcome = add(state);
+        *self.heap_bytes = F::heap_bytes(state);
+        outcome
+    }
+
     /// Adds each value that is not NULL to the state of its row.
     #[inline]
     pub fn add<F: Fold<State = S>, V>(

@@ -3,6 +3,7 @@
 mod any_value;
 mod collect;
 mod count;
+pub(crate) mod distribution;
 mod extreme;
 mod fold;
 mod group_concat;
@@ -23,7 +24,7 @@ use arrow::buffer::NullBuffer;
 use datafusion_expr::{AggregateUDF, GroupsAccumulator};
 use nyala_types::Type;
 
-pub(crate) use self::fold::{Fold, Target};
+pub use self::fold::{Fold, Target};
 use self::moments::{Moments, Statistic};
 use self::sample::{Summary, sampling};
 pub use ndv::distinct_in_sketches;

@@ -150,8 +150,8 @@ impl Estimator {
             | Op::Field(_)
             | Op::DropParts
             | Op::Hold
-| Op::Held
-| Op::RowId => OPAQUE_SHARE,
+            | Op::Held
+            | Op::RowId => OPAQUE_SHARE,
         };
         share.clamp(0.0, 1.0)
     }

@@ -6,6 +6,9 @@ use crate::statement::{
     AccessStatement, Principal, PrincipalKind, Privilege, PrivilegeChange, Securable, Statement,
 };
 
+const OF_CALLABLES: [Privilege; 4] =
+    [Privilege::All, Privilege::Alter, Privilege::Drop, Privilege::Execute];
+
 impl Parser<'_> {
     pub(super) fn grant(&mut self) -> Result<Statement> {
         if self.eat("ROLE") {
@@ -63,6 +66,12 @@ impl Parser<'_> {
             (Securable::Table(_), _) if privilege == Privilege::Create => {
                 return Err(self.error_at(at, "CREATE is a privilege on a database or the server"));
             }
+            (Securable::Table(_), _) if privilege == Privilege::Execute => {
+                return Err(self.error_at(at, "EXECUTE is no privilege on a table"));
+            }
+            (Securable::Callable(_), _) if !OF_CALLABLES.contains(&privilege) => {
+                return Err(self.error_at(at, "its privileges are ALL, ALTER, DROP and EXECUTE"));
+            }
             (on, None) => on,
         };
         self.expect(preposition)?;
@@ -79,6 +88,8 @@ impl Parser<'_> {
             Securable::Server
         } else if self.eat_database() {
             Securable::Database(self.name()?)
+        } else if self.eat("FUNCTION") || self.callable_kind().is_some() {
+            Securable::Callable(self.path()?)
         } else if self.eat("URI") {
             Securable::Uri(self.text()?)
         } else {

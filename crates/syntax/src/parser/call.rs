@@ -13,6 +13,9 @@ impl Parser<'_> {
     pub(super) fn call(&mut self, name: Vec<Ident>) -> Result<ExprKind> {
         let mut call = plain(name, Vec::new());
         self.parenthesized(|parser| parser.arguments(&mut call))?;
+        if self.ahead(2).is("(") && self.eat_quietly(&["WITHIN", "GROUP"]) {
+            self.parenthesized(|parser| parser.within_group(&mut call))?;
+        }
         // Without OVER, the words belong to the call whose argument this is.
         if self.ahead(1).is("NULLS") && self.ahead(2).is("OVER") {
             call.ignore_nulls |= self.ignore_nulls();
@@ -49,6 +52,21 @@ impl Parser<'_> {
         };
         call.ignore_nulls = self.ignore_nulls();
         Ok(())
+    }
+
+    /// `percentile_cont(share) WITHIN GROUP (ORDER BY x DESC)` becomes `percentile_cont(x, share, TRUE)`.
+    fn within_group(&mut self, call: &mut Call) -> Result<()> {
+        let (at, keys) = (self.peek().at, self.order_by()?);
+        let is_percentile = |it: &Ident| matches!(&*it.name, "percentile_cont" | "percentile_disc");
+        match <[_; 1]>::try_from(keys) {
+            Ok([key]) if call.name.last().is_some_and(is_percentile) && call.args.len() == 1 => {
+                call.args.insert(0, key.expr);
+                let kind = ExprKind::Literal(Literal::Boolean(true));
+                call.args.extend(key.descending.then_some(Expr { kind, at }));
+                Ok(())
+            }
+            _ => Err(self.error_at(at, "WITHIN GROUP takes one ORDER BY key, after percentile_cont(share) or percentile_disc(share)")),
+        }
     }
 
     fn ignore_nulls(&mut self) -> bool {

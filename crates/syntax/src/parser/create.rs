@@ -1,5 +1,7 @@
 //! CREATE DATABASE, CREATE TABLE and CREATE VIEW.
 
+use nyala_types::Role;
+
 use super::{Parser, Result};
 use crate::ast::{Hint, Ident};
 use crate::lexer::TokenKind;
@@ -10,18 +12,28 @@ use crate::statement::{
 
 impl Parser<'_> {
     pub(super) fn create(&mut self) -> Result<Statement> {
+        let start = self.cursor - 1;
         let hints = self.hints()?;
-        if self.eat_database() {
+        let or_replace = self.eat_quietly(&["OR", "REPLACE"]);
+        self.eat_quietly(&["EDITIONABLE"]);
+        self.refuse_creation()?;
+        if let Some(role) = self.function_words()? {
+            match role == Role::Scalar && self.sees_procedural_function() {
+                true => self.create_routine(start, true, or_replace),
+                false => self.create_function(role, or_replace),
+            }
+        } else if self.eat("PROCEDURE") {
+            self.create_routine(start, false, or_replace)
+        } else if self.eat("MODEL") {
+            self.create_model(or_replace)
+        } else if or_replace {
+            Err(self.unexpected())
+        } else if self.eat_database() {
             self.create_database().map(Statement::CreateDatabase)
         } else if self.eat("ROLE") {
             Ok(Statement::Access(AccessStatement::CreateRole(self.name()?)))
         } else if self.eat_phrase(&["LOAD", "JOB"])? {
             self.create_load_job()
-        } else if let Some(role) = self.function_words()? {
-            self.create_function(role, false)
-        } else if self.eat_quietly(&["OR", "REPLACE"]) {
-            let role = self.function_words()?.ok_or_else(|| self.unexpected())?;
-            self.create_function(role, true)
         } else if self.eat("VIEW") {
             Ok(Statement::CreateView(Box::new(self.create_view()?)))
         } else if self.eat_phrase(&["MATERIALIZED", "VIEW"])? {

@@ -51,7 +51,7 @@ impl Parser<'_> {
         checked.map_err(|invalid| self.error_at(at, invalid.to_string()))
     }
 
-    fn decimal_digits(&mut self) -> Result<(u64, u64)> {
+    pub(super) fn decimal_digits(&mut self) -> Result<(u64, u64)> {
         Ok((self.whole_number()?, self.clause(&[","], Self::whole_number)?.unwrap_or(0)))
     }
 

@@ -57,8 +57,9 @@ const INFIXES: &[(&[&str], Infix)] = &[
 ];
 
 impl Infix {
-    fn precedence(self) -> Precedence {
+    fn precedence(self, is_plsql: bool) -> Precedence {
         match self {
+            Self::DoublePipe if is_plsql => Precedence::Additive,
             Self::Or => Precedence::Or,
             Self::DoublePipe => Precedence::DoublePipe,
             Self::And => Precedence::And,
@@ -86,14 +87,14 @@ impl Parser<'_> {
         let kind = self.prefix()?;
         let mut left = self.subscripts(Expr { kind, at })?;
         while let Some((infix, negated, length)) = self.peek_infix()
-            && infix.precedence() > floor
+            && infix.precedence(self.notes.is_plsql) > floor
         {
             if let (Infix::Or, ExprKind::Or(terms))
             | (Infix::DoublePipe, ExprKind::DoublePipe(terms))
             | (Infix::And, ExprKind::And(terms)) = (infix, &mut left.kind)
             {
                 self.skip(length);
-                terms.push(*self.operand(infix.precedence())?);
+                terms.push(*self.operand(infix.precedence(self.notes.is_plsql))?);
             } else {
                 // All that has been read so far moves one level down.
                 self.reach(self.deepest + 1)?;
@@ -120,7 +121,7 @@ impl Parser<'_> {
     }
 
     fn infix(&mut self, left: Expr, infix: Infix, negated: bool) -> Result<ExprKind> {
-        let floor = infix.precedence();
+        let floor = infix.precedence(self.notes.is_plsql);
         let operand = Box::new(left);
         Ok(match infix {
             Infix::Or => ExprKind::Or(vec![*operand, *self.operand(floor)?]),
@@ -169,7 +170,11 @@ impl Parser<'_> {
     }
 
     fn prefix(&mut self) -> Result<ExprKind> {
-        if let Some(literal) = self.literal()? {
+        if self.notes.is_plsql
+            && let Some(operand) = self.plsql_operand()?
+        {
+            Ok(operand)
+        } else if let Some(literal) = self.literal()? {
             Ok(ExprKind::Literal(literal))
         } else if self.sees_subquery() {
             self.subquery().map(ExprKind::Subquery)
@@ -234,7 +239,9 @@ impl Parser<'_> {
         } else {
             return Err(self.expected("an expression"));
         };
-        if self.peek().is("(") {
+        let is_called = self.peek().is("(");
+        self.notes.note(&name, is_called);
+        if is_called {
             self.nested(|parser| parser.call(name))
         } else if name.len() == 1 && token.is_any(keywords::BARE_FUNCTIONS) {
             Ok(ExprKind::Call(super::call::plain(name, Vec::new())))

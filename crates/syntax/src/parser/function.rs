@@ -5,7 +5,9 @@ use nyala_types::{Field, Parameters, Prototype, Role, Type};
 use super::{Parser, Result};
 use crate::ast::Ident;
 use crate::lexer::TokenKind;
-use crate::statement::{CreateFunction, FunctionSource, FunctionStatement, Statement};
+use crate::statement::{
+    CallableKind, CreateFunction, FunctionSource, FunctionStatement, Statement,
+};
 
 /// They name the parts of a function for Impala's C++ interface.
 const IMPALAS_CLAUSES: [&str; 8] = [
@@ -45,11 +47,17 @@ impl Parser<'_> {
         Ok(Statement::Function(FunctionStatement::Create(Box::new(create))))
     }
 
-    pub(super) fn drop_function(&mut self) -> Result<Statement> {
+    /// DROP, SHOW and GRANT go on alike for these.
+    pub(super) fn callable_kind(&mut self) -> Option<CallableKind> {
+        self.eat_choice(&[("PROCEDURE", CallableKind::Procedure), ("MODEL", CallableKind::Model)])
+    }
+
+    pub(super) fn drop_function(&mut self, kind: CallableKind) -> Result<Statement> {
         let (if_exists, name) = (self.if_exists()?, self.path()?);
-        let parameters = self.sees("(").then(|| self.parameters()).transpose()?;
+        let has_types = kind == CallableKind::Function && self.sees("(");
+        let parameters = has_types.then(|| self.parameters()).transpose()?;
         let parameters = parameters.map(|(parameters, _)| parameters);
-        Ok(Statement::Function(FunctionStatement::Drop { name, parameters, if_exists }))
+        Ok(Statement::Function(FunctionStatement::Drop { kind, name, parameters, if_exists }))
     }
 
     /// With the names of those parameters that have one.
@@ -73,7 +81,7 @@ impl Parser<'_> {
         self.parenthesized(|parser| {
             let (names, types): (Vec<_>, _) =
                 parser.comma_list(Self::parameter)?.into_iter().unzip();
-            let parameters = Parameters { types, repeats: parser.eat_quietly(&[".", ".", "."]) };
+            let parameters = Parameters { types, repeats: parser.eat_quietly(&["..", "."]) };
             Ok((parameters, names.into_iter().flatten().collect()))
         })
     }
@@ -83,7 +91,10 @@ impl Parser<'_> {
         Ok((has_name.then(|| self.name()).transpose()?, self.data_type()?))
     }
 
-    fn refuse_repeated<'n>(&self, mut names: impl Iterator<Item = &'n Ident>) -> Result<()> {
+    pub(super) fn refuse_repeated<'n>(
+        &self,
+        mut names: impl Iterator<Item = &'n Ident>,
+    ) -> Result<()> {
         let mut seen = std::collections::HashSet::new();
         match names.find(|name| !seen.insert(&name.name)) {
             Some(name) => Err(self.error_at(name.at, format!("'{}' is named twice", name.name))),

@@ -7,17 +7,22 @@ mod call;
 mod columns;
 mod create;
 mod data_type;
+mod embedded;
 mod expression;
 mod from;
 mod function;
 mod hints;
 mod load_job;
+mod model;
 mod nested;
 mod parentheses;
 mod pivot;
 mod query;
 mod ranges;
+mod routine;
 mod statement;
+mod steps;
+mod unsupported;
 mod update;
 
 use crate::ast::{Ident, Position};
@@ -43,6 +48,7 @@ pub(crate) struct Parser<'a> {
     depth: usize,
     /// The depth of the deepest node in the expression being parsed.
     deepest: usize,
+    notes: embedded::Notes,
 }
 
 impl<'a> Parser<'a> {
@@ -65,6 +71,7 @@ impl<'a> Parser<'a> {
             bare_alias: None,
             depth: 0,
             deepest: 0,
+            notes: Default::default(),
         };
         let parsed = rule(&mut parser)?;
         while parser.peek().is(";") {
@@ -254,6 +261,7 @@ impl<'a> Parser<'a> {
             _ if after_as => self.name().map(Some),
             // SORT BY and its like begin with words that are not reserved.
             TokenKind::Word if self.ahead(1).is("BY") => Ok(None),
+            TokenKind::Word if self.notes.is_plsql && token.is("INTO") => Ok(None),
             TokenKind::Word
                 if token.is("INSERT") && self.ahead(1).is_any(&["INTO", "OVERWRITE"]) =>
             {

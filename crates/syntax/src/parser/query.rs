@@ -219,7 +219,9 @@ impl Parser<'_> {
             );
             items.push(self.select_item()?);
         }
+        self.select_into()?;
         let mut from = self.clause(&["FROM"], Self::joined_tables)?.unwrap_or_default();
+        self.drop_dual(&mut from);
         // A branch of a multi-table INSERT has these without a FROM.
         from.extend(self.lateral_views()?);
         let filter = self.clause(&["WHERE"], |parser| Ok((parser.hints()?, parser.expr()?)))?;

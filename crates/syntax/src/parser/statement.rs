@@ -5,8 +5,9 @@ use super::{Parser, Result};
 use crate::ast::{Expr, Ident, Insert, JoinedTable, Query, QueryBody, TableSource, WithClause};
 use crate::lexer::TokenKind;
 use crate::statement::{
-    AccessStatement, ComputeStats, FunctionKind, FunctionStatement, Load, LoadJobStatement,
-    PartitionFilter, PartitionSpec, Set, Show, Statement, ViewStatement,
+    AccessStatement, CallableKind, ComputeStats, FunctionKind, FunctionStatement, Load,
+    LoadJobStatement, ModelStatement, PartitionFilter, PartitionSpec, RoutineStatement, Set, Show,
+    Statement, ViewStatement,
 };
 
 /// Each has a copy of the FROM clause.
@@ -16,6 +17,9 @@ type Rule<'a> = fn(&mut Parser<'a>) -> Result<Statement>;
 
 impl<'a> Parser<'a> {
     pub(crate) fn statement(&mut self) -> Result<Statement> {
+        if let Some(runnable) = self.runnable()? {
+            return Ok(Statement::Routine(runnable));
+        }
         let rule = self.eat_choice::<Rule<'a>>(&[
             ("ALTER", Self::alter),
             ("COMMENT", Self::comment_on),
@@ -25,6 +29,7 @@ impl<'a> Parser<'a> {
             ("DESC", Self::describe),
             ("DESCRIBE", Self::describe),
             ("DROP", Self::drop),
+            ("EVALUATE", Self::evaluate_model),
             ("EXPLAIN", Self::explain),
             ("GRANT", Self::grant),
             ("INVALIDATE", Self::invalidate),
@@ -50,7 +55,10 @@ impl<'a> Parser<'a> {
                 None if parser.eat_quietly(&["CREATE", "FUNCTION"])
                     || parser.eat_quietly(&["CREATE", "AGGREGATE", "FUNCTION"]) =>
                 {
-                    parser.path().map(FunctionStatement::ShowCreate).map(Statement::Function)
+                    parser.show_create(CallableKind::Function)
+                }
+                None if parser.eat_quietly(&["CREATE", "PROCEDURE"]) => {
+                    parser.show_create(CallableKind::Procedure)
                 }
                 None => parser.show().map(Statement::Show),
             }),
@@ -62,7 +70,14 @@ impl<'a> Parser<'a> {
         rule.unwrap_or(Self::query_or_insert)(self)
     }
 
+    fn show_create(&mut self, kind: CallableKind) -> Result<Statement> {
+        Ok(Statement::Function(FunctionStatement::ShowCreate(kind, self.path()?)))
+    }
+
     fn explain(&mut self) -> Result<Statement> {
+        if let Some(runnable) = self.runnable()? {
+            return Ok(Statement::Routine(RoutineStatement::Explain(Box::new(runnable))));
+        }
         let at = self.peek().at;
         let rule = self.eat_choice::<Rule<'a>>(&[
             ("CREATE", Self::create),
@@ -197,7 +212,9 @@ impl<'a> Parser<'a> {
         } else if self.eat("ROLE") {
             Ok(Statement::Access(AccessStatement::DropRole(self.name()?)))
         } else if self.function_words()?.is_some() {
-            self.drop_function()
+            self.drop_function(CallableKind::Function)
+        } else if let Some(kind) = self.callable_kind() {
+            self.drop_function(kind)
         } else if self.eat_phrase(&["LOAD", "JOB"])? {
             self.drop_load_job()
         } else if self.eat_phrase(&["MATERIALIZED", "VIEW"])? {
@@ -320,7 +337,11 @@ impl<'a> Parser<'a> {
         } else if self.eat_phrase(&["ANALYTIC", "FUNCTIONS"])? {
             Some(FunctionKind::Analytic)
         } else {
-            self.eat("FUNCTIONS").then_some(FunctionKind::Scalar)
+            self.eat_choice(&[
+                ("FUNCTIONS", FunctionKind::Scalar),
+                ("MODELS", FunctionKind::Model),
+                ("PROCEDURES", FunctionKind::Procedure),
+            ])
         })
     }
 
@@ -330,6 +351,10 @@ impl<'a> Parser<'a> {
     }
 
     fn describe(&mut self) -> Result<Statement> {
+        // A table may have that name.
+        if !self.ahead(1).is_any(&["", ";", "."]) && self.eat_quietly(&["MODEL"]) {
+            return self.path().map(ModelStatement::Describe).map(Statement::Model);
+        }
         let of_database = self.eat_database();
         let detailed = self.eat("FORMATTED") || self.eat("EXTENDED");
         Ok(match of_database {

@@ -124,3 +124,24 @@ fn a_script_splits_only_at_bare_semicolons() {
         assert!(!ends_statement(open), "{open}");
     }
 }
+
+#[test]
+fn a_block_keeps_its_semicolons() {
+    let blocks = [
+        "begin if a then null; end if; case when b then null; end case; x := t.end; end",
+        "declare a int := case when b then 1 end; begin while case when c then d end loop null; end loop; end",
+        "create or replace function f(a int) return int is begin <<l>> begin return 1; end l; end f",
+        "explain begin null; exception when others then begin null; end; end",
+        "create function f(a int) returns int return a",
+        "select case when a then 1 end as begin",
+        "begin",
+    ];
+    for separator in [";", ";\n/\n"] {
+        assert_eq!(split_statements(&blocks.join(separator)), blocks);
+    }
+    for block in blocks {
+        assert!(ends_statement(&format!("{block};")), "{block}");
+        assert!(block.match_indices(';').all(|(at, _)| !ends_statement(&block[..=at])), "{block}");
+    }
+    assert!(ends_statement("begin if a then null; end if;\n/"));
+}

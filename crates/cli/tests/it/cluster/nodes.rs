@@ -31,7 +31,7 @@ pub struct Plan {
 impl Plan {
     /// A coordinator that distributes everything.
     pub fn in_folder(folder: &Path) -> Self {
-        let mut config = Config::new(folder.join("data"));
+        let mut config = crate::warehouse::config_in(folder);
         config.state_url = Some(format!("sqlite://{}/data/state.db", folder.display()));
         config.default_options.exec_single_node_rows_threshold = 0;
         Self {
