@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import sys
 import time
+from statistics import median
 from typing import Any
 
 from pyspark.ml.classification import LogisticRegression
@@ -25,9 +26,12 @@ def logistic(spark: Any, files: str) -> Any:
     features = [name for name in rows.columns if name != "y"]
     rows = VectorAssembler(inputCols=features, outputCol="features").transform(rows)
     LogisticRegression(labelCol="y").fit(rows.limit(50_000))
-    start = time.perf_counter()
-    model = LogisticRegression(labelCol="y").fit(rows)
-    return {"seconds": time.perf_counter() - start, "loss": model.summary.objectiveHistory[-1]}
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        model = LogisticRegression(labelCol="y").fit(rows)
+        times.append(time.perf_counter() - start)
+    return {"seconds": median(times), "loss": model.summary.objectiveHistory[-1]}
 
 
 def als(spark: Any, training: str, test: str) -> Any:

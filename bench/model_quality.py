@@ -101,6 +101,24 @@ def against_scikit_learn(session: NyalaSession, folder: Path, rows: int) -> Iter
             inertia = train_and_score(session, "kmeans OPTIONS (clusters = 4)", query, query)
             theirs = cluster.KMeans(4, n_init=10, random_state=0).fit(x[~is_test]).inertia_
             yield Score("kmeans", data, "inertia", inertia["inertia"], theirs)
+    yield with_strings_and_nulls(session, folder, rows)
+
+
+def with_strings_and_nulls(session: NyalaSession, folder: Path, rows: int) -> Score:
+    """One row in fifty is of the rare class."""
+    random = np.random.default_rng(0)
+    size, kind = random.lognormal(size=rows), random.integers(12, size=rows)
+    y = (np.log(size) + kind % 3 + random.logistic(size=rows) > 5.5).astype(np.int32)
+    size[random.random(rows) < 0.1] = np.nan
+    columns = {"size": pa.array(size, from_pandas=True), "kind": kind.astype(str), "y": y}
+    attach(session, folder, "mixed", pa.table(columns))
+    ours = train_and_score(session, "logistic_regression", *["SELECT * FROM mixed"] * 2)
+    filled = np.nan_to_num(size, nan=float(np.nanmean(size)))
+    x = np.column_stack([preprocessing.scale(filled), np.eye(12)[kind]])
+    chances = linear_model.LogisticRegression(max_iter=1000).fit(x, y).predict_proba(x)[:, 1]
+    return Score(
+        "logistic_regression", "mixed", "auc", ours["auc"], metrics.roc_auc_score(y, chances)
+    )
 
 
 def against_mllib(session: NyalaSession, folder: Path, rows: int) -> tuple[Score, int, bool]:

@@ -58,7 +58,8 @@ def compare_speed(session: NyalaSession, folder: Path, rows: int) -> bool:
     print(f"nyala {seconds:.1f} s in {facts['passes']} passes, {confined:.1f} s in 100 MB")
     print(f"MLlib {theirs['seconds']:.1f} s, {gain:.1f} times as long")
     print(f"log loss {loss['log_loss']:.6f} against {theirs['loss']:.6f}")
-    return gain >= MIN_GAIN
+    is_as_good = loss["log_loss"] <= theirs["loss"] * (1 + model_quality.MAX_SHORTFALL)
+    return gain >= MIN_GAIN and bool(is_as_good) and facts["converged"] == "true"
 
 
 def main() -> int:

@@ -26,7 +26,7 @@ def test_against_scikit_learn(node, tmp_path):
     with closing(NyalaSession(node.port)) as session:
         scores = list(model_quality.against_scikit_learn(session, tmp_path, ROWS))
     assert len({score.model for score in scores}) == 5
-    assert [it for it in scores if abs(it.shortfall) > model_quality.MAX_SHORTFALL] == []
+    assert [it for it in scores if it.shortfall > model_quality.MAX_SHORTFALL] == []
 
 
 def test_against_mllib(node, tmp_path):

@@ -9,6 +9,7 @@ use nyala_types::{Prototype, Role, Type, Value};
 
 use crate::expr::{Clause, ExprBinder, require_scalar};
 use crate::grouping::GroupingCall;
+use crate::procedural::is_conversion;
 use crate::{Binder, Error, Result, conditional, is_builtin, model, table_function};
 
 /// The database that Impala keeps its built-ins in.
@@ -60,7 +61,7 @@ impl Binder<'_> {
             arguments.push(Argument { ty: arg.ty.clone(), constant });
         }
         let mut signature = match nyala_functions::resolve(name, &arguments) {
-            Err(_) if let Some(args) = self.with_integers(&args) => {
+            Err(_) if let Some(args) = self.converted_for(name, &args, at) => {
                 return self.resolve(name, args, at);
             }
             resolved => resolved.map_err(|e| Error::at(at, e.to_string()))?,
@@ -81,7 +82,7 @@ impl Binder<'_> {
 impl ExprBinder<'_, '_> {
     pub(crate) fn call(&mut self, call: &ast::Call, at: Position) -> Result<Expr> {
         let (name, overloads) = match &call.name[..] {
-            [name] if self.binder.is_in_block() && matches!(&*name.name, "to_char" | "to_date") => {
+            [name] if self.binder.is_in_block() && is_conversion(&name.name, call) => {
                 let args = self.bind_all(&call.args)?;
                 return self.binder.conversion(&name.name, args, at);
             }

@@ -184,6 +184,7 @@ impl<'b> ExprBinder<'b, '_> {
                 return Ok(value);
             }
             if let (0, [name]) = (level, path)
+                && self.binder.variable(path).is_none()
                 && let Some(item) = self.find_item(name)?
             {
                 return self.use_item(item, name.at);

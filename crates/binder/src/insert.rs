@@ -68,7 +68,8 @@ impl Binder<'_> {
             match value {
                 Some(value) => {
                     let bound = self.constant_expr(value, "A partition's value")?;
-                    let assigned = assign(bound, &table.columns[index].ty, &name.name, value.at)?;
+                    let ty = &table.columns[index].ty;
+                    let assigned = assign(self.fitted(bound, ty), ty, &name.name, value.at)?;
                     static_keys[index - data_count] = Some(self.evaluate(&assigned, value.at)?);
                 }
                 None => targets.push(index),
@@ -180,7 +181,7 @@ impl Binder<'_> {
                 self.require_constant(&source.expr(), &relation.plan, at)?;
                 source.expr().cast(&column.ty)
             } else {
-                assign(source.expr(), &column.ty, &column.name, at)?
+                assign(self.fitted(source.expr(), &column.ty), &column.ty, &column.name, at)?
             };
         }
         if !table.sort_columns.is_empty() || table.is_keyed() {

@@ -78,9 +78,11 @@ impl Threads {
 }
 
 impl Drop for Threads {
-    /// A plain drop waits for the threads, which Tokio forbids inside any runtime.
+    /// A plain drop waits for the threads, which Tokio forbids inside any runtime. None is detached,
+    /// since glibc's `pthread_detach` can read the freed stack of a thread that is just ending.
     fn drop(&mut self) {
-        self.runtimes.drain(..).for_each(Runtime::shutdown_background);
+        let runtimes = std::mem::take(&mut self.runtimes);
+        std::mem::forget(std::thread::spawn(move || drop(runtimes)));
     }
 }
 

@@ -19,7 +19,7 @@ use nyala_options::QueryOptions;
 use nyala_state::StateStore;
 use nyala_storage::{Storage, normalize_location};
 use parking_lot::Mutex;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
 use crate::admission::Admission;
@@ -368,14 +368,12 @@ impl Engine {
         let span = tracing::error_span!("query", id = %query.id());
         let life = async move {
             query.log_start();
-            let limited = async {
-                tokio::select! {
-                    outcome = query.cpu.enclose(work) => outcome,
-                    never = query.enforce_time_limit() => match never {},
-                }
-            };
-            let outcome =
-                AssertUnwindSafe(query.stopped.run_until_cancelled(limited)).catch_unwind();
+            // A task of its own, since this one may be blocked in a user's loop.
+            let timed = (query.options().exec_time_limit_s > 0).then(|| Arc::clone(&query));
+            let timer = timed.map(|it| tokio::spawn(async move { it.enforce_time_limit().await }));
+            let _timer = timer.map(AbortOnDropHandle::new);
+            let work = query.stopped.run_until_cancelled(query.cpu.enclose(work));
+            let outcome = AssertUnwindSafe(work).catch_unwind();
             let failure = match outcome.await {
                 Ok(result) => result.and_then(Result::err),
                 Err(panic) => Some(Error::from_panic(panic.as_ref())),

@@ -4,7 +4,6 @@
 //! statement has begun to commit, nothing stops it.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -351,24 +350,19 @@ impl Query {
     }
 
     /// Stops the query once it has run for EXEC_TIME_LIMIT_S, not counting its planning or queueing.
-    pub(crate) async fn enforce_time_limit(&self) -> Infallible {
+    pub(crate) async fn enforce_time_limit(&self) {
         let seconds = self.options().exec_time_limit_s;
-        if seconds > 0 {
-            let mut left = Duration::from_secs(seconds.into());
-            while !left.is_zero() {
-                self.wait_until(|status| status.is_admitted).await;
-                let admitted = Instant::now();
-                tokio::time::timeout(left, self.wait_until(|status| !status.is_admitted))
-                    .await
-                    .ok();
-                left = left.saturating_sub(admitted.elapsed());
-            }
-            self.stop(Error::Execution(format!(
-                "Query {} expired due to execution time limit of {seconds}s (EXEC_TIME_LIMIT_S)",
-                self.id
-            )));
+        let mut left = Duration::from_secs(seconds.into());
+        while !left.is_zero() {
+            self.wait_until(|status| status.is_admitted).await;
+            let admitted = Instant::now();
+            tokio::time::timeout(left, self.wait_until(|status| !status.is_admitted)).await.ok();
+            left = left.saturating_sub(admitted.elapsed());
         }
-        std::future::pending().await
+        self.stop(Error::Execution(format!(
+            "Query {} expired due to execution time limit of {seconds}s (EXEC_TIME_LIMIT_S)",
+            self.id
+        )));
     }
 
     /// Hands rows to the client, once it has fetched enough of the earlier ones.

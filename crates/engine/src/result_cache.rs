@@ -25,7 +25,7 @@ const MEMORY_SHARE: usize = 32;
 const RESULT_SHARE: usize = 16;
 const OVERHEAD_BYTES: usize = 1 << 10;
 /// The aggregates that draw their values at random.
-const SAMPLING: [&str; 3] = ["appx_median", "histogram", "sample"];
+pub(crate) const SAMPLING: [&str; 3] = ["appx_median", "histogram", "sample"];
 
 pub(crate) struct ResultCache {
     entries: Cache<u128, Answer>,

@@ -23,7 +23,8 @@ Aggregates also take `OVER`. With `aggif`, `any_value`, `appx_median`, `group_co
 
 The aggregates of distributions skip NaNs. The exact ones hold a group's distinct values in memory.
 Those with `approx` hold at most 4,096 bins, so they are exact up to as many distinct values, and
-no order of the rows changes them. A bin is narrower the nearer it is to 0.
+no order of the rows changes them. A result lies in the bin of the true one, whose width is mostly
+under 1% of its values.
 
 The functions of [models](../models.md) are described there.
 

@@ -13,8 +13,9 @@ use crate::model::{self, Learned, Model};
 use crate::source::{ROWS, Source, cast_of};
 use crate::training::is_present;
 
-/// The area under the ROC curve takes probabilities in so many steps.
-const PROBABILITY_STEPS: u32 = 10_000;
+/// The area under the ROC curve takes log odds in steps of one over this, which keeps apart the
+/// probabilities near 0 and 1.
+const STEPS_OF_LOG_ODDS: u32 = 100;
 /// Keeps the logarithm of a certain mistake finite.
 const LEAST_PROBABILITY: f64 = 1e-15;
 
@@ -94,7 +95,8 @@ fn of_classes(source: &Source, name: &str, model: &Model, label: &Column) -> Res
         if is_ranked { format!("predict_probability({name})") } else { "0.5".to_owned() },
     );
     let sql = format!(
-        "SELECT actual, predicted, CAST(chance * {PROBABILITY_STEPS} AS BIGINT), count(*), \
+        "SELECT actual, predicted, \
+           CAST(greatest(least(ln(chance / (1 - chance)), 1000), -1000) * {STEPS_OF_LOG_ODDS} AS BIGINT), count(*), \
            sum(ln(greatest(chance, {LEAST_PROBABILITY:e}))), sum(ln(greatest(1 - chance, {LEAST_PROBABILITY:e}))) \
          FROM (SELECT {} AS actual, CAST(predict({name}) AS {ty}) AS predicted, CAST({chance} AS DOUBLE) AS chance \
            FROM {ROWS} WHERE {}) tried GROUP BY 1, 2, 3",
@@ -122,7 +124,7 @@ fn of_classes(source: &Source, name: &str, model: &Model, label: &Column) -> Res
     let mean = |score: fn(&Tally) -> f64| {
         scored.iter().map(|it| score(it)).sum::<f64>() / scored.len() as f64
     };
-    let rows = total(|it| it.actual);
+    let rows = total(|it| it.actual).abs();
     let mut metrics = vec![
         ("rows", rows),
         ("accuracy", total(|it| it.right) / rows),

@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use itertools::Itertools;
 use nalgebra::DMatrix;
-use nyala_engine::{Error, Result};
+use nyala_engine::{Error, Host, Result};
 use rand::distr::weighted::WeightedIndex;
 use rand::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -61,10 +61,12 @@ impl KMeans {
             matrix_of(&blank.encodings, &sample.columns, false, IN_TRAINING),
             StdRng::seed_from_u64(seed),
         );
+        let memory = sample.host.memory("The sample");
+        memory.try_grow(size_of_val(points.as_slice()))?;
         let mut best = (f64::INFINITY, blank.clone());
         for _ in 0..STARTS {
             let mut model = Self {
-                centres: blank.spread_centres(&points, count, &mut random)?,
+                centres: blank.spread_centres(sample.host, &points, count, &mut random)?,
                 ..blank.clone()
             };
             let (inertia, _) = model.refine(sample, ON_THE_SAMPLE)?;
@@ -78,6 +80,7 @@ impl KMeans {
 
     fn spread_centres(
         &self,
+        host: &Host,
         points: &DMatrix<f64>,
         count: usize,
         random: &mut StdRng,
@@ -85,6 +88,7 @@ impl KMeans {
         let (mut centres, mut nearest) =
             (Vec::new(), vec![self.greatest_distance(); points.nrows()]);
         while centres.len() < count {
+            host.check_stopped()?;
             let found = centres.len();
             let chances = WeightedIndex::new(&nearest).map_err(|_| {
                 Error::Execution(format!(
@@ -117,15 +121,15 @@ impl KMeans {
             let (total, clusters) = sums.sized(self.length()).split_at(1);
             let clusters = clusters.chunks(1 + self.factors.len());
             self.sizes = clusters.clone().map(|sums| sums[0] as u64).collect();
-            for (centre, sums) in
-                self.centres.iter_mut().zip(clusters).filter(|(_, sums)| sums[0] > 0)
-            {
-                *centre = sums[1..].iter().map(|sum| exact::value(*sum) / sums[0] as f64).collect();
-            }
             let before =
                 std::mem::replace(&mut inertia, exact::value(total[0]) * self.greatest_distance());
             if before - inertia <= stopping.tolerance * inertia {
                 return Ok((inertia, true));
+            }
+            for (centre, sums) in
+                self.centres.iter_mut().zip(clusters).filter(|(_, sums)| sums[0] > 0)
+            {
+                *centre = sums[1..].iter().map(|sum| exact::value(*sum) / sums[0] as f64).collect();
             }
         }
         Ok((inertia, false))
@@ -180,7 +184,7 @@ impl Pass for Assigning {
             nearest.iter().for_each(|(cluster, _)| clusters[cluster * stride] += 1);
             for (offset, column) in (1..).zip(columns_of(&points)) {
                 for ((cluster, _), value) in nearest.iter().zip(column) {
-                    clusters[cluster * stride + offset] += i128::from(exact::steps(*value));
+                    clusters[cluster * stride + offset] += exact::sum([*value]);
                 }
             }
         }

@@ -14,10 +14,14 @@ use crate::options::Stopping;
 use crate::pass::{Pass, Task};
 use crate::source::Rows;
 
-/// Relative to the diagonal. It settles the weights of features that repeat each other.
-const RIDGE: f64 = 1e-10;
+/// Relative to the diagonal. The first that will do settles the weights of features that repeat each other.
+const RIDGES: [f64; 3] = [1e-13, 1e-10, 1e-7];
 /// For each row: a gain so small counts as none, even where the loss itself goes to 0.
-const NEGLIGIBLE_LOSS: f64 = 1e-13;
+const NEGLIGIBLE_LOSS: f64 = 1e-22;
+/// Of the loss: a rise so small is rounding.
+const LOSS_ROUNDING: f64 = 1e-11;
+/// Of the greatest weight. An outlier can make the gain look small while the weights are still moving.
+const SETTLED_STEP: f64 = 0.01;
 const STEP_SHRINKAGE: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,7 +42,10 @@ pub(crate) struct Linear {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Fitting(Linear);
+pub(crate) struct Fitting {
+    model: Linear,
+    is_precise: bool,
+}
 
 /// What the rows of a block add to the loss, to its slope in each score, and to each of its curvatures.
 struct Terms {
@@ -164,8 +171,14 @@ impl Linear {
         2 + self.weights.len() + self.directions().len() * exact::triangle(self.width())
     }
 
-    fn measure(&self, rows: &impl Rows, penalties: &DVector<f64>) -> Result<Measured> {
-        let (mut sums, width) = (rows.read(Fitting(self.clone()))?, self.width());
+    fn measure(
+        &self,
+        rows: &impl Rows,
+        penalties: &DVector<f64>,
+        is_precise: bool,
+    ) -> Result<Measured> {
+        let (mut sums, width) =
+            (rows.read(Fitting { model: self.clone(), is_precise })?, self.width());
         let ([loss_unit, slope_unit, curvature_unit], weights) =
             (self.units(), DVector::from_column_slice(&self.weights));
         let (heads, rest) = sums.sized(self.length()).split_at(2);
@@ -196,18 +209,24 @@ impl Linear {
     /// From its present weights. Gives whether it has converged. If not, it has the best that it has tried.
     pub fn fit(
         &mut self,
-        rows: &impl Rows,
+        (rows, row_count): (&impl Rows, u64),
         (l2, of_intercept): (f64, f64),
         stopping: Stopping,
     ) -> Result<bool> {
         let penalties = self.penalties(l2, of_intercept);
+        // Rough curvatures will do where the penalties drown their rounding.
+        let least_penalty =
+            self.penalties(l2, 0.0).iter().copied().filter(|it| *it > 0.0).reduce(f64::min);
+        let is_precise =
+            least_penalty.is_none_or(|it| row_count as f64 * exact::COARSE_NOISE > it / 1000.0);
         let (mut best, mut best_loss) = (DVector::from_column_slice(&self.weights), f64::INFINITY);
         let (mut step, mut has_converged) = (best.scale(0.0), false);
         for _ in 0..stopping.max_iterations {
             let tried = &best - &step;
             self.weights = tried.as_slice().to_vec();
-            let measured = self.measure(rows, &penalties)?;
-            let rounding = measured.rows * (NEGLIGIBLE_LOSS + self.units()[0] * exact::STEP);
+            let measured = self.measure(rows, &penalties, is_precise)?;
+            let rounding =
+                measured.rows * NEGLIGIBLE_LOSS * self.units()[0] + best_loss * LOSS_ROUNDING;
             if measured.loss > best_loss + rounding || !measured.loss.is_finite() {
                 step *= STEP_SHRINKAGE;
                 continue;
@@ -215,8 +234,10 @@ impl Linear {
             (best, best_loss) = (tried, measured.loss);
             let Some(newtons) = solve(measured.hessian, &measured.gradient) else { break };
             step = newtons;
-            has_converged = step.dot(&measured.gradient)
-                <= stopping.tolerance * best_loss + measured.rows * NEGLIGIBLE_LOSS;
+            let gain = step.dot(&measured.gradient);
+            has_converged = gain
+                <= stopping.tolerance * best_loss + measured.rows * NEGLIGIBLE_LOSS
+                && step.amax() <= SETTLED_STEP * (1.0 + best.amax());
             if has_converged {
                 best -= step;
                 break;
@@ -230,8 +251,11 @@ impl Linear {
 fn solve(mut hessian: DMatrix<f64>, gradient: &DVector<f64>) -> Option<DVector<f64>> {
     let scales = hessian.diagonal().map(|it| if it > 0.0 { it.sqrt().recip() } else { 1.0 });
     hessian.component_mul_assign(&(&scales * scales.transpose()));
-    hessian.fill_diagonal(1.0 + RIDGE);
-    let step = hessian.cholesky()?.solve(&gradient.component_mul(&scales)).component_mul(&scales);
+    let factored = RIDGES.iter().find_map(|ridge| {
+        hessian.fill_diagonal(1.0 + ridge);
+        hessian.clone().cholesky()
+    })?;
+    let step = factored.solve(&gradient.component_mul(&scales)).component_mul(&scales);
     step.iter().all(|it| it.is_finite()).then_some(step)
 }
 
@@ -280,7 +304,7 @@ impl Pass for Fitting {
     }
 
     fn add(&self, sums: &mut Sums, columns: &[ArrayRef]) -> Result<(), String> {
-        let (model, [loss_unit, slope_unit, _]) = (&self.0, self.0.units().map(f64::recip));
+        let (model, [loss_unit, slope_unit, _]) = (&self.model, self.model.units().map(f64::recip));
         let (heads, rest) = sums.sized(model.length()).split_at_mut(2);
         let (gradient, grams) = rest.split_at_mut(model.weights.len());
         for block in blocks(columns) {
@@ -299,7 +323,7 @@ impl Pass for Fitting {
             for (curvatures, gram) in
                 curvatures.iter().zip(grams.chunks_mut(exact::triangle(rows.ncols())))
             {
-                exact::add_gram(gram, &rows, curvatures);
+                exact::add_gram(gram, &rows, curvatures, self.is_precise);
             }
         }
         Ok(())

@@ -72,7 +72,9 @@ fn too_many(what: &str) -> Error {
 impl Rules {
     pub fn train(baskets: &impl Rows, least: Thresholds) -> Result<Self> {
         let (basket_count, of_items) = baskets.read(CountingItems)?;
-        let least_count = ((least.support * basket_count as f64).ceil() as u64).max(1);
+        // A product such as 0.07 * 100 is a little above the whole number that is meant.
+        let least_count =
+            (least.support * basket_count as f64 * (1.0 - 2.0 * f64::EPSILON)).ceil() as u64;
         let items = Dictionary::new(
             of_items.iter().filter(|(_, count)| **count >= least_count).map(|(key, _)| key.clone()),
         );

@@ -24,8 +24,8 @@ pub(crate) struct Surveying {
 pub(crate) struct Survey {
     pub rows: u64,
     pub columns: Vec<Seen>,
-    /// The distinct rows with the least hashes, which no order of reading changes.
-    pub sample: BTreeMap<u64, Vec<Value>>,
+    /// The distinct rows with the least hashes, which no order of reading changes, and their counts.
+    sample: BTreeMap<u64, (Vec<Value>, u64)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +34,20 @@ pub(crate) struct Seen {
     pub range: Option<(f64, f64)>,
     /// By their hashes.
     pub keys: HashMap<u64, Key>,
+}
+
+impl Survey {
+    /// So many distinct rows. Those that are frequent are repeated, to at most as many more.
+    pub fn sample(&self, distinct_rows: usize) -> Vec<&[Value]> {
+        let rows = || self.sample.values().take(distinct_rows);
+        let total: u64 = rows().map(|(_, count)| count).sum();
+        let share = (distinct_rows as f64 / total as f64).min(1.0);
+        rows()
+            .flat_map(|(row, count)| {
+                std::iter::repeat_n(&row[..], (*count as f64 * share).ceil() as usize)
+            })
+            .collect()
+    }
 }
 
 impl Seen {
@@ -81,14 +95,19 @@ fn range_of(words: &[u64]) -> (f64, f64) {
 }
 
 impl Surveying {
-    fn offer(&self, survey: &mut Survey, hash: u64, row: impl FnOnce() -> Vec<Value>) {
-        survey.sample.entry(hash).or_insert_with(row);
+    fn offer(
+        &self,
+        survey: &mut Survey,
+        (hash, count): (u64, u64),
+        row: impl FnOnce() -> Vec<Value>,
+    ) {
+        survey.sample.entry(hash).or_insert_with(|| (row(), 0)).1 += count;
         if survey.sample.len() > self.sample_rows {
             survey.sample.pop_last();
         }
     }
 
-    pub fn check_counts(&self, survey: &Survey) -> Result<(), String> {
+    fn check_counts(&self, survey: &Survey) -> Result<(), String> {
         match survey.columns.iter().position(|seen| seen.keys.len() > MAX_WIDTH) {
             Some(index) => Err(format!(
                 "Column '{}' has more than {MAX_WIDTH} different values, each of which would be a \
@@ -130,8 +149,8 @@ impl Pass for Surveying {
         };
         let mut greatest = limit(survey);
         for (row, hash) in hashes.into_iter().enumerate() {
-            if hash < greatest {
-                self.offer(survey, hash, || {
+            if hash <= greatest {
+                self.offer(survey, (hash, 1), || {
                     columns.iter().map(|column| Value::from_array(column, row)).collect()
                 });
                 greatest = limit(survey);
@@ -147,7 +166,10 @@ impl Pass for Surveying {
             more.range.into_iter().for_each(|range| own.widen(range));
             own.keys.extend(more.keys.clone());
         }
-        other.sample.iter().for_each(|(hash, row)| self.offer(survey, *hash, || row.clone()));
+        other
+            .sample
+            .iter()
+            .for_each(|(hash, (row, count))| self.offer(survey, (*hash, *count), || row.clone()));
     }
 
     fn bytes(survey: &Survey) -> usize {

@@ -21,6 +21,9 @@ use crate::survey::Surveying;
 
 /// Of a sample, which each stream of the first pass holds.
 const SAMPLE_CELLS: usize = 100_000;
+const ENCODED_SAMPLE_CELLS: usize = 500_000;
+/// The curvature of a multinomial loss has a part for each pair.
+const MAX_LINEAR_CLASSES: usize = 100;
 const SAMPLE_ROWS_PER_CLUSTER: usize = 10;
 const MAX_CLUSTERS: usize = 500;
 /// With so many times its rows, fitting the sample first saves passes.
@@ -220,9 +223,13 @@ impl Training<'_> {
                 *encoding = Encoding::Number(Scaling { deviation, ..scaling });
             }
         }
-        let sample = columns.iter().enumerate().map(|(at, it)| {
-            it.kind.given_as().array_of(survey.sample.values().map(|row| &row[at]))
-        });
+        let sampled = survey.sample(
+            (ENCODED_SAMPLE_CELLS / width_of(&encodings)).min(sample_rows).max(least_sample),
+        );
+        let sample = columns
+            .iter()
+            .enumerate()
+            .map(|(at, it)| it.kind.given_as().array_of(sampled.iter().map(|row| &row[at])));
         Ok(Prepared {
             rows,
             row_count: survey.rows,
@@ -233,7 +240,7 @@ impl Training<'_> {
 
     fn facts(&self, row_count: u64, has_converged: Option<bool>) -> Vec<(String, String)> {
         if has_converged == Some(false) {
-            self.warn("The training has not converged, and the model is the best that it found. Raise max_iterations, or l2".to_owned());
+            self.warn("The training has not converged, and the model is the best that it found. Raise max_iterations, or look for outliers and for features that give the label away".to_owned());
         }
         [("rows".to_owned(), row_count.to_string())]
             .into_iter()
@@ -263,13 +270,20 @@ fn linear(training: &Training, options: &mut Options, loss: Loss) -> Result<Mode
     let Prepared { rows, row_count, sample, mut encodings } =
         training.prepare(&features, Some(&label), (seed, 1))?;
     let of_label = encodings.remove(features.len());
+    if of_label.width() > MAX_LINEAR_CLASSES {
+        return Err(Error::Execution(format!(
+            "A linear model has at most {MAX_LINEAR_CLASSES} classes, not {}",
+            of_label.width()
+        )));
+    }
     let mut model = Linear::untrained(loss, encodings, of_label);
     require_width(model.weights.len() - 1)?;
-    if loss != Loss::Squared && row_count > SAMPLE_PAYS_FROM * sample.columns[0].len() as u64 {
+    let sample_rows = sample.columns[0].len() as u64;
+    if loss != Loss::Squared && row_count > SAMPLE_PAYS_FROM * sample_rows {
         // The sample may lack a class, or be separable where the whole is not.
-        model.fit(&sample, (1.0, 1.0), ON_THE_SAMPLE)?;
+        model.fit((&sample, sample_rows), (1.0, 1.0), ON_THE_SAMPLE)?;
     }
-    let has_converged = model.fit(&rows, (l2, 0.0), stopping)?;
+    let has_converged = model.fit((&rows, row_count), (l2, 0.0), stopping)?;
     Ok(Model {
         features,
         label: Some(label),

@@ -126,8 +126,7 @@ pub(crate) fn declare_for_plan(
     let (mut pending, mut seen) = (vec![function.clone()], HashSet::from([function.name.clone()]));
     while let Some(caller) = pending.pop() {
         for path in parse_routine(&caller)?.called {
-            let is_own =
-                !matches!(&path[..], [name] if is_builtin(&name.name) || name.name == "to_char");
+            let is_own = !matches!(&path[..], [name] if is_builtin(&name.name) || name.name.starts_with("to_"));
             let name = host.name_of(&caller.name.database, &path)?;
             if is_own && seen.insert(name.clone()) {
                 let callee = host.find(&name, CallableKind::Function)?;

@@ -164,11 +164,13 @@ pub(crate) enum Attribute {
 /// By the names under which they are written.
 pub(crate) type Mentions = Vec<(String, Reference)>;
 
+/// For one generation of its run, and one set of types that its variables have had.
+type Binding = (usize, Vec<Type>, Arc<BoundTerm>);
+
 pub(crate) struct Term {
     pub expr: ast::Expr,
     pub mentions: Mentions,
-    /// For each set of types that its variables have had.
-    pub bound: Mutex<Vec<(Vec<Type>, Arc<BoundTerm>)>>,
+    pub bound: Mutex<Vec<Binding>>,
 }
 
 pub(crate) struct Sql {

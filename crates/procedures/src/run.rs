@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use itertools::Itertools;
@@ -29,6 +30,8 @@ pub(crate) struct Run {
     pub host: Host,
     pub schedule: Schedule,
     routines: Mutex<HashMap<FunctionName, Arc<Program>>>,
+    /// It grows when a function or an option may have changed.
+    generation: AtomicUsize,
     known: Mutex<Known>,
     /// With their bytes.
     texts: Mutex<(Texts, usize)>,
@@ -71,8 +74,8 @@ fn key_of(request: &Request) -> (usize, Arc<str>) {
 
 impl Run {
     pub fn new(host: Host) -> Arc<Self> {
-        let (schedule, routines, known, texts, output) = Default::default();
-        Arc::new(Self { host, schedule, routines, known, texts, output })
+        let (schedule, routines, generation, known, texts, output) = Default::default();
+        Arc::new(Self { host, schedule, routines, generation, known, texts, output })
     }
 
     pub fn procedure(&self, database: &str, path: &[Ident]) -> Result<Arc<Program>> {
@@ -177,6 +180,7 @@ impl Run {
         }
         if footprint.timing == Timing::Alone {
             self.routines.lock().clear();
+            self.generation.fetch_add(1, Relaxed);
         }
     }
 
@@ -187,12 +191,11 @@ impl Run {
         variables: &[Variable],
     ) -> Result<Arc<BoundTerm>> {
         let types = || variables.iter().map(|variable| &variable.ty);
-        let known = term
-            .bound
-            .lock()
-            .iter()
-            .find(|(own, _)| own.iter().eq(types()))
-            .map(|it| Arc::clone(&it.1));
+        let (generation, mut all) = (self.generation.load(Relaxed), term.bound.lock());
+        all.retain(|(own, ..)| *own == generation);
+        let known =
+            all.iter().find(|(_, own, _)| own.iter().eq(types())).map(|it| Arc::clone(&it.2));
+        drop(all);
         if let Some(known) =
             known.as_ref().filter(|it| !it.reads_the_clock || self.host.is_within_plan())
         {
@@ -201,9 +204,9 @@ impl Run {
         let link = |function: &Function, args: &[_]| function::link_for_block(self, function, args);
         let bound =
             Arc::new(self.host.bind_term(database, &term.expr, &fields_of(variables), &link)?);
-        term.bound
-            .lock()
-            .extend(known.is_none().then(|| (types().cloned().collect(), Arc::clone(&bound))));
+        term.bound.lock().extend(
+            known.is_none().then(|| (generation, types().cloned().collect(), Arc::clone(&bound))),
+        );
         Ok(bound)
     }
 

@@ -1,8 +1,8 @@
 //! Runs each statement in its turn, and keeps those that were started early.
 //!
-//! One rule makes the outcome that of running them in order. An early statement is used only if the
-//! machine asks for that very statement with the same values, and it is discarded before anything runs
-//! that writes what it reads.
+//! An early statement is used only if the machine asks for that very statement with the same values, and
+//! its tables are as they were. So the outcome is that of running them in order. It is discarded as soon
+//! as a statement starts that writes what it reads.
 
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ impl Schedule {
         } else {
             Arc::default()
         };
-        let mut early = self.take(request);
+        let mut early = self.take(request).filter(|part| run.host.is_current(part, request));
         self.early.lock().retain(|(later, _)| !later.footprint.depends_on(&footprint));
         let mut attempt = if early.is_some() { Attempt::Early } else { Attempt::InTurn };
         let outcome = loop {

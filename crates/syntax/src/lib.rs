@@ -25,7 +25,7 @@ pub use display::type_sql;
 pub use error::{Error, nearest};
 pub use keywords::quote_name;
 use parser::Parser;
-pub use rewording::{Parameter, parameters_in, shape_of, without_secrets};
+pub use rewording::{Parameter, parameters_in, shape_of, without_secrets, without_strings};
 pub use script::{ends_statement, split_statements};
 pub use statement::Statement;
 pub use strings::quote_string;

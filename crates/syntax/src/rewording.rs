@@ -20,8 +20,12 @@ pub fn without_secrets(sql: &str) -> Option<String> {
         return None;
     }
     let tokens = || Lexer::new(&lower);
-    let names_a_secret =
-        tokens().zip(tokens().skip(1)).any(|(token, next)| names_a_secret(token, next));
+    // The strings of a block may be statements themselves.
+    let is_dynamic = tokens().any(|token| token.is("IMMEDIATE"));
+    let names_a_secret = tokens().zip(tokens().skip(1)).any(|(token, next)| {
+        names_a_secret(token, next)
+            || is_dynamic && names_a_secret(Token { kind: TokenKind::Word, ..token }, next)
+    });
     if let Some((name, _)) = sql.split_once('=')
         && names_a_secret
         && tokens().next().is_some_and(|first| first.is("SET"))
@@ -38,6 +42,15 @@ pub fn without_secrets(sql: &str) -> Option<String> {
         }
     }
     (copied > 0 || names_a_secret).then(|| masked + &sql[copied..])
+}
+
+pub fn without_strings(sql: &str) -> String {
+    let (mut masked, mut copied) = (String::new(), 0);
+    for token in Lexer::new(sql).filter(|it| it.kind == TokenKind::String) {
+        masked.extend([&sql[copied..token.offset], MASK]);
+        copied = token.end();
+    }
+    masked + &sql[copied..]
 }
 
 fn names_a_secret(token: Token, next: Token) -> bool {
@@ -138,12 +151,17 @@ mod tests {
             "insert into users (name, userPassword) values (§, md5(§))",
             "select 1 from é where § = lower(`pwd`)",
             "set my_secret=§",
+            "call p(§, p_password => §)",
         ] {
             let expected = marked.replace("'fs.s3a.access.key'", "§").replace('§', MASK);
             assert_eq!(without_secrets(&marked.replace('§', "\"X\"")), Some(expected));
         }
         for (sql, expected) in [
             ("select aes_decrypt(c, 'open", "select aes_decrypt(c, '***'"),
+            (
+                "begin execute immediate 'select aes_encrypt(s, ''k'')'; end",
+                "begin execute immediate '***''***''***'; end",
+            ),
             ("set my_secret=a/b", "set my_secret='***'"),
             ("comment 'a' location 's3a://id:a/b@bucket/t'", "comment 'a' location '***'"),
             ("select 'jdbc:x://h/d;user=u;Pwd=p'", "select '***'"),

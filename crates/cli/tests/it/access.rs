@@ -34,7 +34,7 @@ const FIXTURE: &str = "
     CREATE VIEW other.outer_v AS SELECT * FROM other.v;
     CREATE FUNCTION other.f(n INT) RETURNS INT RETURN n; CREATE VIEW db.fv AS SELECT other.f(1) AS one;
     CREATE FUNCTION peek() RETURNS STRING RETURN (SELECT max(secret) FROM db.t);
-    CREATE FUNCTION unlock(s STRING) RETURNS STRING RETURN aes_decrypt(s, '0123456789abcdef');
+    CREATE FUNCTION unlock(s STRING) RETURNS STRING RETURN aes_decrypt(s, '0123456789abcdef', 'AES_128_ECB', NULL);
     CREATE PROCEDURE db.p IS BEGIN NULL; END; CREATE PROCEDURE db.spy IS s STRING; BEGIN SELECT secret INTO s FROM t; END;
     CREATE FUNCTION db.inner_f RETURN INT IS BEGIN RETURN 1; END; CREATE FUNCTION db.outer_f RETURN INT IS BEGIN RETURN inner_f(); END;
     CREATE MODEL db.m USING linear_regression AS SELECT id, id AS y FROM other.u;
@@ -121,9 +121,10 @@ const ALLOWED: &[(&str, &str)] = &[
     ("BEGIN NULL; END", "EVERYONE"),
     ("BEGIN INSERT INTO db.k VALUES (1, 1); END", "writer OWNERS"),
     (
-        "DECLARE s db.t.secret%TYPE; BEGIN EXECUTE IMMEDIATE 'SELECT secret FROM db.t' INTO s; END",
+        "DECLARE s STRING; BEGIN EXECUTE IMMEDIATE 'SELECT secret FROM db.t' INTO s; END",
         "reader granter OWNERS",
     ),
+    ("DECLARE r other.u%ROWTYPE; BEGIN NULL; END", "refresher superuser"),
     ("CALL db.p", "reader writer steward superuser"),
     ("EXPLAIN CALL db.p", "reader writer steward superuser"),
     ("SHOW CREATE PROCEDURE db.p", "reader writer steward superuser"),

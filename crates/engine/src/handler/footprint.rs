@@ -87,11 +87,16 @@ impl Footprint {
 impl Host {
     /// Whatever is wrong with the statement is left for its run to report.
     pub fn footprint(&self, request: &Request) -> Footprint {
+        footprint_of(&self.unseen_context_of(request), &request.statement).unwrap_or_default()
+    }
+
+    /// What is bound in it leaves no warning and no trail.
+    pub(super) fn unseen_context_of(&self, request: &Request) -> StatementContext {
         let cx = self.context_of(request);
         let mut cx =
             cx.with_functions(Context { warnings: Arc::default(), ..cx.query.functions.clone() });
         cx.access.trail = Arc::default();
-        footprint_of(&cx, &request.statement).unwrap_or_default()
+        cx
     }
 }
 
@@ -120,8 +125,8 @@ fn footprint_of(cx: &StatementContext, statement: &Statement) -> Result<Footprin
         }
     };
     let scans = Vec::from_iter(plans.iter_mut().flat_map(QueryPlan::scans_mut));
-    if scans.iter().any(|scan| scan.table.is_system()) {
-        footprint.timing = Timing::InTurn("it reads a system table");
+    if scans.iter().any(|scan| !scan.table.has_files()) {
+        footprint.timing = Timing::InTurn("it reads a system table or HBase");
     }
     for (name, table) in found {
         // The keys that a primary-key table has decide what is written to it.

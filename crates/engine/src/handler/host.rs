@@ -17,6 +17,7 @@ use crate::functions::statements::{self, Creation};
 use crate::planning::RoutineLinker;
 use crate::result_cache::reads_the_clock;
 use crate::rows::Rows;
+use crate::session::Caller;
 use crate::statement::StatementContext;
 use crate::{Error, Query, Result, Session, definition, planning};
 
@@ -122,10 +123,21 @@ impl Host {
 
     /// A name without a database is in this one.
     pub(super) fn in_database(&self, database: &str) -> StatementContext {
-        let mut context = Context { database: database.to_owned(), ..self.context().clone() };
-        if self.client.is_some() {
-            context.start_micros = nyala_history::now_micros();
-        }
+        let (own, database) = (self.context().clone(), database.to_owned());
+        let context = match self.client {
+            Some(_) => {
+                let (start_micros, current) =
+                    (nyala_history::now_micros(), Caller::of(&own).context(&self.options()));
+                Context {
+                    database,
+                    start_micros,
+                    warnings: own.warnings,
+                    stopped: own.stopped,
+                    ..current
+                }
+            }
+            None => Context { database, ..own },
+        };
         self.cx.with_functions(context)
     }
 

@@ -14,7 +14,6 @@ use nyala_catalog::Function;
 use nyala_functions::{Argument, Code, Declaration, Language};
 use nyala_syntax::Statement;
 use tokio::task::block_in_place;
-use tokio_util::task::AbortOnDropHandle;
 
 pub use self::footprint::{Footprint, Place, Timing};
 pub use self::host::{BoundTerm, Host};
@@ -50,9 +49,6 @@ pub(crate) fn run(
     language: Language,
     statement: Statement,
 ) -> Result<()> {
-    let (handler, timed) = (cx.engine.handler(language)?, Arc::clone(query));
-    // The statement's own task cannot watch the clock while it blocks.
-    let _timer =
-        AbortOnDropHandle::new(tokio::spawn(async move { timed.enforce_time_limit().await }));
+    let handler = cx.engine.handler(language)?;
     block_in_place(|| handler.run(Host::of_statement(cx, session, query), statement))
 }

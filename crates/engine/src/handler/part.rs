@@ -46,6 +46,8 @@ pub struct Part {
     query: Arc<Query>,
     parent: Arc<Query>,
     turn: CancellationToken,
+    /// Their version just before it was started, if that was early.
+    inputs: Option<u128>,
 }
 
 impl Assignment {
@@ -61,9 +63,19 @@ impl Host {
         let Client { session, query: parent } = self.client()?;
         self.check_stopped()?;
         parent.note_effects();
-        let query = Arc::new(session.new_part(&request.text, &request.database));
+        // A secret of the routine's can get into any of its statements.
+        let has_secrets = parent.origin.trail.lock().has_secrets;
+        let text = if has_secrets {
+            nyala_syntax::without_strings(&request.text)
+        } else {
+            request.text.to_string()
+        };
+        let query = Arc::new(session.new_part(&text, &request.database));
+        query.origin.trail.lock().has_secrets |= has_secrets;
         query.note_admission("Part Of", parent.id());
-        let part = Part { query, parent: Arc::clone(parent), turn: CancellationToken::new() };
+        let inputs = is_early.then(|| self.version_of_inputs(&request)).flatten();
+        let part =
+            Part { query, parent: Arc::clone(parent), turn: CancellationToken::new(), inputs };
         if !is_early {
             part.take_turn();
         }
@@ -83,6 +95,15 @@ impl Host {
             }
         };
         self.cx.engine.launch(Arc::clone(&part.query), work.boxed()).map(|()| part)
+    }
+
+    /// Whether a part that was started early has read what it would read now. Other sessions may have written since.
+    pub fn is_current(&self, part: &Part, request: &Request) -> bool {
+        part.inputs.is_some() && part.inputs == self.version_of_inputs(request)
+    }
+
+    fn version_of_inputs(&self, request: &Request) -> Option<u128> {
+        planning::version_of_inputs(&self.unseen_context_of(request), &request.statement)
     }
 
     pub(super) fn context_of(&self, request: &Request) -> StatementContext {

@@ -26,7 +26,7 @@ use tokio::runtime::Handle;
 use crate::result_cache::digest_of_query;
 use crate::statement::StatementContext;
 use crate::{Access, Error, Result, views};
-pub(crate) use for_handlers::{bind_for_footprint, pinned_files, term};
+pub(crate) use for_handlers::{bind_for_footprint, pinned_files, term, version_of_inputs};
 pub(crate) use lowering::{Inputs, Lowered, Planned, ScanId, lower};
 use sources::Sources;
 pub(crate) use sources::partitions_read_by;

@@ -4,7 +4,9 @@ mod contents;
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::{concat, max};
+use arrow::datatypes::Int64Type;
 use itertools::Itertools;
 use nyala_catalog::Function;
 use nyala_engine::{Error, Result};
@@ -16,6 +18,9 @@ use crate::encoder::{Encoding, IN_PREDICTION, blocks, matrix_of};
 use crate::linear::{Linear, Loss, sigmoid, softmax};
 use crate::model::{Learned, Model, json_of};
 use crate::rules::baskets_in;
+
+/// Those of a whole batch are held at once, outside the query's memory.
+const MAX_RECOMMENDED: i64 = 200;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Usage {
@@ -260,9 +265,17 @@ pub(crate) fn code(declaration: &Declaration) -> Result<Code> {
             }
             let columns: Vec<_> =
                 args[1..].iter().map(|arg| arg.clone().into_array(rows)).try_collect()?;
-            Ok(returns.array_of(
-                &blocks(&columns).flat_map(|block| model.apply(usage, &block)).collect_vec(),
-            ))
+            if usage == Usage::Recommend
+                && max(columns[1].as_primitive::<Int64Type>()) > Some(MAX_RECOMMENDED)
+            {
+                return Err(nyala_functions::Error::Evaluation(format!(
+                    "recommend() gives at most {MAX_RECOMMENDED} items"
+                )));
+            }
+            let parts = blocks(&columns)
+                .map(|block| returns.array_of(&model.apply(usage, &block)))
+                .collect_vec();
+            Ok(concat(&parts.iter().map(AsRef::as_ref).collect_vec())?)
         }))
     })))
 }

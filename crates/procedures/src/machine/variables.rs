@@ -119,7 +119,12 @@ impl Machine {
             }
             Shape::Table(table) => Slot::record_of(&self.run.columns_of_table(database, table)?),
             Shape::Query(query) => {
-                let request = self.request(query, self.gather(&query.mentions)?.variables);
+                let mut variables = self.gather(&query.mentions)?.variables;
+                // The cursor's parameters have no values yet, and LIMIT takes no NULL.
+                let unset =
+                    variables.iter_mut().filter(|it| it.ty.is_integer() && it.value.is_null());
+                unset.for_each(|variable| variable.value = Value::Int(1));
+                let request = self.request(query, variables);
                 Slot::record_of(&self.run.columns_of(&request)?)
             }
         })
@@ -237,9 +242,15 @@ impl Machine {
 
     pub(super) fn gather(&self, mentions: &Mentions) -> Result<Gathered> {
         let mut gathered = Gathered::default();
+        // All are read at once, though `c%ISOPEN AND c%FOUND` would stop at the first.
+        let is_guarded =
+            || mentions.iter().any(|it| matches!(it.1, Reference::Attribute(_, Attribute::IsOpen)));
         for (name, reference) in mentions {
-            if let Some(datum) = self.read(reference)? {
-                gathered.add(name.clone(), datum);
+            match self.read(reference) {
+                Err(_) if is_guarded() => {
+                    gathered.add(name.clone(), Datum::new(Value::Null, Type::Null))
+                }
+                read => read?.into_iter().for_each(|datum| gathered.add(name.clone(), datum)),
             }
         }
         Ok(gathered)

@@ -16,13 +16,6 @@ fn with_tables(warehouse: Warehouse) -> Warehouse {
     warehouse
 }
 
-/// Of the statements of blocks, in the history.
-fn count_parts(warehouse: &Warehouse, condition: &str) -> usize {
-    let sql =
-        format!("SELECT count(*) FROM sys.queries WHERE statement LIKE 'INSERT%' AND {condition}");
-    warehouse.rows(&sql)[0].parse().unwrap()
-}
-
 #[test]
 fn the_graph_follows_tables_views_folders_and_variables() {
     let warehouse = with_tables(Warehouse::new());
@@ -47,18 +40,20 @@ fn the_graph_follows_tables_views_folders_and_variables() {
 #[test]
 fn later_statements_run_at_once_but_commit_in_turn_and_a_cancel_leaves_nothing() {
     let warehouse = with_tables(Warehouse::new());
+    let rows = Vec::from_iter((1..2000).map(|n| format!("({n})"))).join(", ");
+    warehouse.rows(&format!("CREATE TABLE many AS VALUES (0 AS n), {rows}"));
     let block = warehouse.start(
         "BEGIN
-           INSERT INTO a WITH d AS (VALUES (0 AS n), (1), (2), (3), (4), (5), (6), (7), (8), (9))
-             SELECT count(*) FROM d a, d b, d c, d e, d f WHERE sleep(20 + 0 * (a.n + b.n + c.n + e.n + f.n));
+           INSERT INTO a SELECT max(a.n ^ b.n ^ c.n ^ d.n) FROM many a, many b, many c, many d;
            INSERT INTO b VALUES (1);
            INSERT INTO c VALUES (1);
          EXCEPTION WHEN OTHERS THEN INSERT INTO c VALUES (2);
          END",
     );
-    wait_until(|| count_parts(&warehouse, "true") == 3);
-    assert_eq!(warehouse.rows("SELECT n FROM b UNION ALL SELECT n FROM c"), [""; 0]);
     let block = block.unwrap();
+    let inserts = "SELECT count(*) FROM sys.queries WHERE statement LIKE 'INSERT%'";
+    wait_until(|| warehouse.rows(inserts) == ["3"]);
+    assert_eq!(warehouse.rows("SELECT n FROM b UNION ALL SELECT n FROM c"), [""; 0]);
     block.cancel();
     warehouse.runtime.block_on(block.ended());
     assert_eq!(warehouse.fetch(&block), Err(Error::Cancelled));
@@ -79,6 +74,33 @@ fn an_endless_loop_ends_at_a_cancel_or_a_time_limit() {
     warehouse.runtime.block_on(block.ended());
     warehouse.rows("SET EXEC_TIME_LIMIT_S=1");
     assert!(warehouse.error(endless).contains("execution time limit"));
+    warehouse.rows("CREATE FUNCTION spin RETURN INT IS BEGIN LOOP NULL; END LOOP; END");
+    assert!(warehouse.error("SELECT spin()").contains("execution time limit"));
+}
+
+#[test]
+fn an_early_statement_misses_nothing_that_another_session_writes_before_its_turn() {
+    let warehouse = with_tables(Warehouse::new());
+    let waiting = "DECLARE flags INT := 0; BEGIN
+        WHILE flags = 0 LOOP SELECT count(*) INTO flags FROM a; END LOOP;
+        INSERT OVERWRITE c SELECT n FROM b;
+      END";
+    let block = warehouse.start(waiting).unwrap();
+    let polls = "SELECT count(*) > 5 FROM sys.queries WHERE statement LIKE 'SELECT count(*) INTO%'";
+    wait_until(|| warehouse.rows(polls) == ["true"]);
+    warehouse.rows("INSERT INTO b VALUES (7)");
+    warehouse.rows("INSERT INTO a VALUES (1)");
+    warehouse.fetch(&block).unwrap();
+    assert_eq!(warehouse.rows("SELECT n FROM c"), ["7"]);
+}
+
+#[test]
+fn a_secret_of_a_routine_stays_out_of_the_history_of_its_statements() {
+    let warehouse = Warehouse::new();
+    warehouse.rows("CREATE PROCEDURE p IS password STRING := 'hush'; BEGIN EXECUTE IMMEDIATE 'SELECT ' || chr(39) || password || chr(39); END");
+    warehouse.rows("CALL p");
+    let history = warehouse.rows("SELECT statement FROM sys.queries").concat();
+    assert!(history.contains("SELECT '***'") && !history.contains("hush"), "{history}");
 }
 
 #[test]

@@ -46,7 +46,12 @@ impl Numbers<'_> {
             _ if place + 1 == self.count() => 1.0,
             _ => ((place - start) as f64 + 0.5) / (end - start) as f64,
         };
-        number_of(low + ((high - low) as f64 * share) as i64)
+        // What else lies in the bin of 0 is too tiny to occur.
+        number_of(if low == 0 && share < 1.0 {
+            0
+        } else {
+            low + ((high - low) as f64 * share) as i64
+        })
     }
 
     /// The number of values that pass, if those are the least.
