@@ -197,6 +197,7 @@ impl Storage {
                 tracing::warn!(%error, "the files of a dropped table remain");
             }
         }
+        self.forget_listings();
     }
 
     async fn undo(&self, id: &str, intent: &Intent) -> Result<()> {
@@ -212,6 +213,10 @@ impl Storage {
             Action::Rename { old_folder, .. } => self.remove_folder_if_empty(old_folder).await?,
             Action::Relocate { .. } => self.hide_replaced(intent).await?,
             _ => {}
+        }
+        // Other tables may read these folders. A load job would leave no listing time to be used.
+        if intent.mark.is_none() {
+            self.forget_listings();
         }
         self.close(id, intent).await
     }

@@ -53,6 +53,28 @@ async fn a_remote_listing_outlasts_neither_a_write_nor_a_refresh() {
 }
 
 #[tokio::test]
+async fn a_remote_listing_does_not_outlast_a_write_to_its_folder_through_another_table() {
+    for statement in ["load", "truncate", "drop"] {
+        let warehouse = Warehouse::in_a_bucket();
+        let (storage, _) = listed(&warehouse).await;
+        let location = warehouse.url(if statement == "load" { "w/u" } else { "w/t" });
+        let layout = Layout { location, ..Layout::default() };
+        let other = Table { name: other_name(), layout, ..warehouse.table(0) };
+        storage.catalog.create_table(other).await.unwrap();
+        let done = match statement {
+            "load" => {
+                let other = storage.existing(&other_name()).await.unwrap().table;
+                storage.load(other, Vec::new(), &warehouse.url("w/t"), false).await.map(drop)
+            }
+            "truncate" => storage.truncate(&other_name()).await,
+            _ => storage.drop_table(&other_name()).await,
+        };
+        done.unwrap();
+        assert_eq!(snapshot(&storage).await.unwrap().files, [], "{statement}");
+    }
+}
+
+#[tokio::test]
 async fn a_table_that_takes_a_name_does_not_take_its_listing() {
     let warehouse = Warehouse::in_a_bucket();
     let storage = warehouse.open().await;
