@@ -96,6 +96,14 @@ def test_an_error_is_printed_and_fails_the_shell(server, sql, message):
     assert done.returncode == 1
 
 
+def test_a_procedure_is_called_and_its_output_printed(server, cursor):
+    cursor.execute(
+        "CREATE PROCEDURE greet(who STRING) IS BEGIN DBMS_OUTPUT.PUT_LINE('Hi, ' || who); END"
+    )
+    done = run(server, "-B", "-q", "call greet('Ada'); drop procedure greet")
+    assert done.stdout.startswith("Hi, Ada\n") and done.returncode == 0, done.stderr
+
+
 def test_a_password_login_uses_sasl(server):
     login = [
         "-l",

@@ -235,6 +235,16 @@ def test_hangs_hold_up_no_other_query_and_a_cancel_frees_their_jvms(node, unusua
     assert unusual.rows("SELECT sum(slow(d)) FROM digits") == [(45,)]
 
 
+def test_a_statement_that_has_stopped_calling_gives_up_its_jvm(node, unusual):
+    block = "DECLARE n INT := slow(1); BEGIN LOOP n := -n; END LOOP; END"
+    with closing(NyalaSession(node.port)) as looping:
+        cancels = [looping.start(block) for _ in range(3)]
+        time.sleep(3)
+        assert unusual.rows("SELECT slow(2)") == [(2,)]
+        for cancel in cancels:
+            cancel()
+
+
 def test_a_jvm_starts_when_needed_serves_again_and_ends_with_the_server(
     binary, flags, own_jar, tmp_path
 ):
