@@ -185,13 +185,14 @@ impl<'a> CachedRange<'a> {
         slots: &[usize],
         permits: &mut [Permit<'_>],
     ) -> Result<Option<Vec<Arc<Segment>>>> {
-        let Reading { scan, query, metrics, memory, fetched } = self.reading;
+        let Reading { scan, query, metrics, memory, allowance_bytes, fetched } = self.reading;
         let quiet = Context { warnings: Arc::default(), ..query.functions.clone() };
         let reading = &Reading {
             scan: Arc::clone(scan),
             query: Arc::new(QueryContext::new(quiet)),
             metrics: metrics.clone(),
             memory: memory.new_empty(),
+            allowance_bytes: *allowance_bytes,
             fetched: fetched.clone(),
         };
         let mut reader = RangeReader::of_file(reading, Arc::clone(self.file), self.range);

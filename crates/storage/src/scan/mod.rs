@@ -3,8 +3,9 @@
 //! Partitions take scan ranges (row groups, splits of text) from one `queue`. `pruning` drops
 //! ranges by their statistics, and `indexes` drop pages. In the rest the `sieve` applies one `filter`
 //! after another to a window of rows, and decodes each column only when it is needed, for the rows that are left.
-//! From a remote store, the next ranges are fetched `ahead`. Expressions that the scan gives are
-//! `computed` on dictionaries where they can be. A scan that must give an order is `merging`.
+//! From a remote store, the next ranges are fetched `ahead`; in little memory, they come `piecemeal`.
+//! Expressions that the scan gives are `computed` on dictionaries where they can be.
+//! A scan that must give an order is `merging`.
 //!
 //! A column that is `cached` is read from its segment. Its `blocks` drop rows, a filter is a `code_test`,
 //! and an aggregation above the scan may be `reducing` the rows at once, in a compiled loop.
@@ -20,6 +21,7 @@ mod indexes;
 mod lookup;
 mod merging;
 mod metrics;
+mod piecemeal;
 mod pruning;
 mod queue;
 mod range;
@@ -118,6 +120,8 @@ struct Scan {
     /// `None` unless the column cache is used.
     cached_table: Option<(Arc<TableName>, ColumnDigests)>,
     queue: RangeQueue,
+    /// The partitions that have asked to share it.
+    readers: AtomicUsize,
     /// What is left of the limit.
     rows_wanted: AtomicUsize,
 }
@@ -179,6 +183,7 @@ impl ScanExec {
                 output_slots,
                 wanted_slots,
                 queue,
+                readers: AtomicUsize::new(0),
                 rows_wanted,
             }),
             sieve: Mutex::default(),

@@ -18,14 +18,15 @@ use super::ahead::Fetched;
 use super::cached::CachedRange;
 use super::file::{Format, OpenFile, Source};
 use super::metrics::ScanMetrics;
+use super::piecemeal::{Piecemeal, fetch_window, piece_bytes};
 use crate::DataFile;
 use crate::column_cache::Segment;
-use crate::formats::parquet::{ChunkDecoder, LeafDecoder, chunk_range};
+use crate::formats::parquet::{ChunkDecoder, LeafDecoder, Pieces, chunk_range};
 use crate::formats::reader::{Input, WindowReader};
 use crate::formats::{Decoded, Window};
 
 /// A decoder holds a dictionary and a page, which writers keep to about 1 MB each.
-const DECODER_BYTES: usize = 3 << 20;
+pub(super) const DECODER_BYTES: usize = 3 << 20;
 /// A scan that wants one row in so many, or more, reads enough of a range to make its columns hot.
 const MOST_ROWS_FACTOR: usize = 4;
 /// Where rows hold long lists, a window is cut to about this many values.
@@ -52,6 +53,8 @@ pub(super) struct Reading {
     pub query: Arc<QueryContext>,
     pub metrics: ScanMetrics,
     pub memory: MemoryReservation,
+    /// What the chunks of a row group may take, if they are to be fetched whole.
+    pub allowance_bytes: usize,
     /// For the file or range that is being read.
     pub fetched: Option<Arc<Fetched>>,
 }
@@ -105,20 +108,23 @@ pub(super) struct RangeReader {
     pub range: usize,
     /// `None` for a format other than Parquet, unless its columns are cached.
     pub row_count: Option<usize>,
-    next_row: usize,
+    window: Range<usize>,
     /// The rows that are still to be read, last first, if their count is known.
     wanted: Vec<Range<usize>>,
     reads_most: bool,
     /// By slot.
     decoders: Vec<Option<Decoder>>,
     max_window_rows: usize,
-    /// If it is not.
+    /// If the row group is too large to hold.
+    piece_bytes: Option<usize>,
+    /// If it is not Parquet.
     windows: Option<Box<dyn WindowReader>>,
     memory: MemoryReservation,
 }
 
-enum Decoder {
+pub(super) enum Decoder {
     Flat(Box<ChunkDecoder>),
+    Piecemeal(Box<Piecemeal>),
     Nested(Vec<LeafDecoder>),
     Cached(Arc<Segment>),
     /// The cache neither has the column nor wants it, and its chunk has not been fetched.
@@ -149,11 +155,13 @@ impl RangeReader {
         let row_count = file.row_group(range).map(|group| group.num_rows() as usize);
         Self {
             row_count,
-            next_row: 0,
+            window: 0..0,
             wanted: Vec::from_iter(row_count.map(|rows| 0..rows)),
             reads_most: reading.scan.spec.limit.is_none(),
             decoders: file.sources.iter().map(|_| None).collect(),
             max_window_rows,
+            piece_bytes: (file.row_group(range))
+                .and_then(|group| piece_bytes(&file, group, reading.allowance_bytes)),
             windows,
             memory: reading.memory.new_empty(),
             file,
@@ -257,17 +265,17 @@ impl RangeReader {
 
     /// The rows of the next window; none at the end of the range.
     pub async fn advance(&mut self, reading: &Reading, max_rows: usize) -> Result<Range<usize>> {
-        let mut start = self.next_row;
+        self.window.start = self.window.end;
         if let Some(windows) = &mut self.windows {
             let input = reading.input(self.file.index, &self.memory);
-            self.next_row += windows.advance(&input, max_rows).await?;
+            self.window.end += windows.advance(&input, max_rows).await?;
         } else if let Some(rows) = self.wanted.last_mut() {
-            start = rows.start;
+            self.window.start = rows.start;
             rows.start += rows.len().min(max_rows).min(self.max_window_rows);
-            self.next_row = rows.start;
+            self.window.end = rows.start;
             self.wanted.pop_if(|rows| rows.start == rows.end);
         }
-        Ok(start..self.next_row)
+        Ok(self.window.clone())
     }
 
     /// Makes these slots ready to decode.
@@ -276,15 +284,39 @@ impl RangeReader {
         self.fetch_from_file(reading, slots).await
     }
 
-    /// In one request.
     pub async fn fetch_from_file(&mut self, reading: &Reading, slots: &[usize]) -> Result<()> {
+        self.start_decoders(reading, slots).await?;
+        let Some(row_group) = self.piece_bytes.and(self.file.row_group(self.range)) else {
+            return Ok(());
+        };
+        let columns = (&mut self.decoders[..], slots);
+        fetch_window(reading, (&self.file, row_group), columns, self.window.clone()).await
+    }
+
+    /// The chunks that are read whole come in one request.
+    async fn start_decoders(&mut self, reading: &Reading, slots: &[usize]) -> Result<()> {
         let Some(row_group) = self.file.row_group(self.range) else { return Ok(()) };
         let origin = |slot| reading.scan.origin(self.file.index, slot, &reading.query.functions);
         let file_bytes = reading.scan.snapshot.files[self.file.index].bytes;
+        let rows = row_group.num_rows() as usize;
         let (mut wanted, mut ranges) = (Vec::new(), Vec::new());
         for &slot in slots {
             let leaves = self.file.sources[slot].leaves();
             if leaves.is_empty() || !matches!(self.decoders[slot], None | Some(Decoder::Uncached)) {
+                continue;
+            }
+            if let (Source::Parquet(column), Some(piece_bytes)) =
+                (&self.file.sources[slot], self.piece_bytes)
+            {
+                let (chunk, failure) = (row_group.column(column.leaf), |p| origin(slot).error(p));
+                self.decoders[slot] = Some(Decoder::Piecemeal(Box::new(Piecemeal {
+                    decoder: ChunkDecoder::new(chunk, Bytes::new(), rows).map_err(failure)?,
+                    pieces: Pieces::new(
+                        chunk_range(chunk, file_bytes).map_err(failure)?,
+                        piece_bytes,
+                    ),
+                    memory: self.memory.new_empty(),
+                })));
                 continue;
             }
             wanted.push(slot);
@@ -298,7 +330,6 @@ impl RangeReader {
             return Ok(());
         }
         let mut pieces = reading.read(self.file.index, &ranges).await?.into_iter();
-        let rows = row_group.num_rows() as usize;
         for slot in wanted {
             let source = &self.file.sources[slot];
             let chunks = source.leaves().iter().map(|column| row_group.column(column.leaf));
@@ -329,6 +360,9 @@ impl RangeReader {
             }
             (Source::Parquet(column), Some(Decoder::Flat(chunk))) => {
                 chunk.read(column, window, origin)
+            }
+            (Source::Parquet(column), Some(Decoder::Piecemeal(own))) => {
+                own.decoder.read(column, window, origin)
             }
             (Source::Nested(column), Some(Decoder::Nested(leaves))) => {
                 column.read(leaves, window, origin).map(Decoded::Plain)

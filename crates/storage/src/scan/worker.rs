@@ -19,6 +19,7 @@ use super::cached::CachedRange;
 use super::file::{OpenFile, Source};
 use super::indexes::possible_rows;
 use super::metrics::ScanMetrics;
+use super::piecemeal::MEMORY_SHARE;
 use super::pruning::Pruner;
 use super::range::{RangeReader, Reading};
 use super::reducing::Reducer;
@@ -69,6 +70,7 @@ impl Worker {
                 query,
                 metrics,
                 memory: consumer.register(task.memory_pool()),
+                allowance_bytes: budget_bytes(task) / MEMORY_SHARE,
                 fetched: None,
             },
             sieve,
@@ -91,8 +93,13 @@ impl Worker {
         Self { reducer, ..self }
     }
 
-    pub fn sharing_the_queue(self, partitions: usize, task: &TaskContext) -> Self {
-        let Scan { snapshot, spec, .. } = &*self.reading.scan;
+    /// If memory is short, only the first partitions to ask get any of it.
+    pub fn sharing_the_queue(mut self, partitions: usize, task: &TaskContext) -> Self {
+        let scan @ Scan { snapshot, spec, readers, .. } = &*self.reading.scan;
+        let most = scan.most_readers(budget_bytes(task));
+        self.is_finished = most < partitions && readers.fetch_add(1, Relaxed) >= most;
+        let partitions = partitions.min(most);
+        self.reading.allowance_bytes /= partitions;
         let is_remote = snapshot.files.iter().any(|file| !is_local(&file.url));
         let fetcher = (is_remote && spec.limit.is_none())
             .then(|| Fetcher::new(budget_bytes(task), partitions));

@@ -12,7 +12,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use super::conversion::FileColumn;
 use super::guarded;
 use super::page::DataPage;
-use super::pages::{MISCOUNTED, Pages};
+use super::pages::{MISCOUNTED, MISPLACED_DICTIONARY, Pages};
 use super::plain::{Picks, Plain};
 use crate::formats::{Decoded, Origin, Problem, Window};
 
@@ -23,12 +23,31 @@ pub(crate) struct ChunkDecoder {
     dictionary: Option<ArrayRef>,
     page: Option<DataPage>,
     page_rows: Range<usize>,
+    page_bytes: usize,
 }
 
 impl ChunkDecoder {
     pub fn new(chunk: &ColumnChunkMetaData, bytes: Bytes, rows: usize) -> Result<Self, Problem> {
         let pages = Pages::new(chunk, bytes)?;
-        Ok(Self { pages, row_count: rows, dictionary: None, page: None, page_rows: 0..0 })
+        let (dictionary, page) = (None, None);
+        Ok(Self { pages, row_count: rows, dictionary, page, page_rows: 0..0, page_bytes: 0 })
+    }
+
+    /// Takes the chunk's next pages, and keeps none that ends before `first_row`.
+    pub fn append(
+        &mut self,
+        (chunk, column): (&ColumnChunkMetaData, &FileColumn),
+        piece: Bytes,
+        first_row: usize,
+        origin: Origin,
+    ) -> Result<(), Problem> {
+        self.pages.append(chunk, piece)?;
+        guarded(|| self.skip_to(first_row, column, origin)).map(drop)
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        let of_dictionary = self.dictionary.as_ref().map_or(0, |it| it.get_buffer_memory_size());
+        self.pages.held_bytes() + of_dictionary + self.page_bytes
     }
 
     pub fn read(
@@ -70,26 +89,39 @@ impl ChunkDecoder {
         column: &FileColumn,
         origin: Origin,
     ) -> Result<DataPage, Problem> {
-        loop {
-            let header = self.pages.peek()?.ok_or(MISCOUNTED)?;
-            if let Some(rows) = header.num_levels {
-                if rows > self.row_count - self.page_rows.end {
-                    return Err(MISCOUNTED.into());
-                }
-                self.page_rows = self.page_rows.end..self.page_rows.end + rows;
-                if self.page_rows.end <= row {
+        let rows = self.skip_to(row, column, origin)?.ok_or(MISCOUNTED)?;
+        self.page_rows = self.page_rows.end..self.page_rows.end + rows;
+        let page = self.pages.read()?;
+        self.page_bytes = page.buffer().len();
+        DataPage::new(page, column)
+    }
+
+    /// Reads the dictionary, and skips the pages that end before `row`. Gives the rows of the next.
+    fn skip_to(
+        &mut self,
+        row: usize,
+        column: &FileColumn,
+        origin: Origin,
+    ) -> Result<Option<usize>, Problem> {
+        while let Some(header) = self.pages.peek()? {
+            let start = self.page_rows.end;
+            match header.num_levels {
+                Some(rows) if rows > self.row_count - start => return Err(MISCOUNTED.into()),
+                Some(rows) if start + rows > row => return Ok(Some(rows)),
+                Some(rows) => {
+                    self.page_rows = start..start + rows;
                     self.pages.skip()?;
-                    continue;
                 }
-            }
-            match self.pages.read()? {
-                Page::DictionaryPage { buf, num_values, .. } if self.dictionary.is_none() => {
-                    let all = Picks::Range(0..num_values as usize);
-                    self.dictionary = Some(column.read(&mut Plain::new(buf), &all, origin)?);
-                }
-                page => return DataPage::new(page, column),
+                None => match self.pages.read()? {
+                    Page::DictionaryPage { buf, num_values, .. } if self.dictionary.is_none() => {
+                        let all = Picks::Range(0..num_values as usize);
+                        self.dictionary = Some(column.read(&mut Plain::new(buf), &all, origin)?);
+                    }
+                    _ => return Err(MISPLACED_DICTIONARY.into()),
+                },
             }
         }
+        Ok(None)
     }
 }
 

@@ -127,7 +127,7 @@ impl Sections {
                 is_nullable.then_some(take_bytes(&mut buf, def_levels_byte_len)?),
                 buf,
             ),
-            Page::DictionaryPage { .. } => return Err("a dictionary is out of place".into()),
+            Page::DictionaryPage { .. } => return Err(super::pages::MISPLACED_DICTIONARY.into()),
         };
         Ok(Self { repetition, definition, values })
     }

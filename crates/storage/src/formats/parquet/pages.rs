@@ -1,5 +1,6 @@
 //! The pages of one column of one row group, in order.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,12 +8,14 @@ use bytes::Bytes;
 use parquet::basic::CompressionCodec;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::snappy;
 use crate::formats::Problem;
 
 pub(super) const MISCOUNTED: &str = "its pages do not hold as many rows as the footer claims";
+pub(super) const MISPLACED_DICTIONARY: &str = "a dictionary is out of place";
 
 /// Where the chunk lies in its file.
 pub(crate) fn chunk_range(
@@ -28,9 +31,24 @@ pub(crate) fn chunk_range(
     }
 }
 
+/// Of `length` bytes of the chunk, which start with a page.
+pub(super) fn page_reader<R: ChunkReader>(
+    chunk: &ColumnChunkMetaData,
+    codec: CompressionCodec,
+    bytes: Arc<R>,
+    length: usize,
+) -> Result<SerializedPageReader<R>, Problem> {
+    let at_zero = ColumnChunkMetaData::builder(chunk.column_descr_ptr())
+        .set_compression_codec(codec)
+        .set_total_compressed_size(length as i64)
+        .build()?;
+    Ok(SerializedPageReader::new(bytes, &at_zero, 0, None)?)
+}
+
 pub(super) struct Pages {
-    reader: SerializedPageReader<Bytes>,
-    /// The reader is then told that nothing is compressed.
+    /// Each with its length.
+    pieces: VecDeque<(SerializedPageReader<Bytes>, usize)>,
+    /// The readers are then told that nothing is compressed.
     is_snappy: bool,
 }
 
@@ -38,28 +56,46 @@ impl Pages {
     /// `bytes` were read from the start of `chunk`.
     pub fn new(chunk: &ColumnChunkMetaData, bytes: Bytes) -> Result<Self, Problem> {
         let is_snappy = chunk.compression_codec() == CompressionCodec::SNAPPY;
+        let mut pages = Self { pieces: VecDeque::new(), is_snappy };
+        pages.append(chunk, bytes).map(|()| pages)
+    }
+
+    /// Those before it must have ended with a page.
+    pub fn append(&mut self, chunk: &ColumnChunkMetaData, piece: Bytes) -> Result<(), Problem> {
         let codec =
-            if is_snappy { CompressionCodec::UNCOMPRESSED } else { chunk.compression_codec() };
-        let at_zero = ColumnChunkMetaData::builder(chunk.column_descr_ptr())
-            .set_compression_codec(codec)
-            .set_total_compressed_size(bytes.len() as i64)
-            .build()?;
-        Ok(Self {
-            reader: SerializedPageReader::new(Arc::new(bytes), &at_zero, 0, None)?,
-            is_snappy,
-        })
+            if self.is_snappy { CompressionCodec::UNCOMPRESSED } else { chunk.compression_codec() };
+        let length = piece.len();
+        if length > 0 {
+            self.pieces.push_back((page_reader(chunk, codec, Arc::new(piece), length)?, length));
+        }
+        Ok(())
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.pieces.iter().map(|(_, length)| length).sum()
     }
 
     pub fn peek(&mut self) -> Result<Option<PageMetadata>, Problem> {
-        Ok(self.reader.peek_next_page()?)
+        while let Some((reader, _)) = self.pieces.front_mut() {
+            if let Some(header) = reader.peek_next_page()? {
+                return Ok(Some(header));
+            }
+            self.pieces.pop_front();
+        }
+        Ok(None)
+    }
+
+    fn reader(&mut self) -> Result<&mut SerializedPageReader<Bytes>, Problem> {
+        self.peek()?;
+        Ok(&mut self.pieces.front_mut().ok_or(MISCOUNTED)?.0)
     }
 
     pub fn skip(&mut self) -> Result<(), Problem> {
-        Ok(self.reader.skip_next_page()?)
+        Ok(self.reader()?.skip_next_page()?)
     }
 
     pub fn read(&mut self) -> Result<Page, Problem> {
-        let mut page = self.reader.get_next_page()?.ok_or(MISCOUNTED)?;
+        let mut page = self.reader()?.get_next_page()?.ok_or(MISCOUNTED)?;
         // The levels of a page of version 2 are never compressed.
         let (bytes, level_bytes) = match &mut page {
             _ if !self.is_snappy => return Ok(page),

@@ -340,6 +340,52 @@ async fn runtime_filters_prune_partitions_before_their_files_are_opened() {
 }
 
 #[tokio::test]
+async fn a_row_group_that_is_larger_than_the_memory_is_read_in_pieces() {
+    const ROWS: usize = 40_000;
+    let types = [Type::BigInt, Type::Double, Type::String];
+    let mut fixture = Fixture::new(FileFormat::Parquet, &types).await;
+    (fixture.memory_bytes, fixture.partitions) = (150_000, 3);
+    let random = &mut StdRng::seed_from_u64(3);
+    let column = |ty: &Type| {
+        let values = (0..ROWS).map(|row| match random.random_bool(0.1) {
+            true => Value::Null,
+            // Longer ones would fill this memory with the buffers of the output.
+            false if *ty == Type::String => Value::string(format!("{:04}", row / 10)),
+            false => random_value(ty, row as i64 / 20 - 1000, 200, random),
+        });
+        ty.array_of(&values.collect::<Vec<_>>())
+    };
+    let batch = batch_of(&Vec::from_iter(types.iter().map(column)));
+    let whole = |page_rows| {
+        (small_pages().set_max_row_group_row_count(None).set_dictionary_page_size_limit(3000))
+            .set_data_page_row_count_limit(page_rows)
+    };
+    for properties in [
+        whole(64).set_compression(Compression::SNAPPY).set_write_page_header_statistics(true),
+        whole(1000).set_compression(Compression::ZSTD(Default::default())),
+        whole(300).set_writer_version(WriterVersion::PARQUET_2_0),
+        whole(1000).set_dictionary_enabled(false).set_statistics_enabled(EnabledStatistics::None),
+    ] {
+        fixture.put("data", parquet_file(&batch, properties));
+        let all = fixture.filter(Vec::new()).await;
+        assert!(all.rows() == rows_of(&batch));
+        assert!(all.metric("bytes_read") > fixture.memory_bytes);
+        for _ in 0..8 {
+            let term = random_predicate(&fixture, 1, random);
+            let test = Evaluator::new(&term, &fixture.spec().output, &Context::default()).unwrap();
+            let selected = BooleanArray::from(test.select(&batch).unwrap());
+            let expected = rows_of(&filter_record_batch(&batch, &selected).unwrap());
+            assert!(fixture.filter(vec![term.clone()]).await.rows() == expected, "{term:?}");
+        }
+    }
+
+    let mut file = parquet_file(&batch, whole(64));
+    file[20_000..30_000].fill(0xff);
+    fixture.put("data", file);
+    assert!(fixture.scan(fixture.spec()).await.is_err());
+}
+
+#[tokio::test]
 async fn buffers_count_against_the_memory_limit() {
     let mut fixture = counting_table(1000).await;
     fixture.memory_bytes = 5000;
