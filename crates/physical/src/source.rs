@@ -63,6 +63,10 @@ impl Lowering<'_> {
                 .collect(),
             limit,
             reduction: self.reduction.take(),
+            chunk_bytes: (scan.columns.iter())
+                .map(|(_, index)| &scan.table.column_at(*index).name)
+                .filter_map(|name| scan.statistics.chunk_bytes.get(name).copied())
+                .collect(),
             options: self.environment.read_options.for_table(scan.table.matches_columns_by_name()),
         };
         output.extend(computed.iter().map(|(id, expr)| Column { id: *id, ty: expr.ty.clone() }));

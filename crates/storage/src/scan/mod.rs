@@ -85,6 +85,8 @@ pub struct ScanSpec {
     pub limit: Option<usize>,
     /// What an aggregation above it lets it do with its rows, in place of giving them.
     pub reduction: Option<Reduction>,
+    /// About what a stream holds to read each Parquet column. It limits the streams in little memory.
+    pub chunk_bytes: Vec<u64>,
     pub options: ReadOptions,
 }
 

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use datafusion_common::Result;
 use datafusion_execution::memory_pool::MemoryReservation;
-use nyala_catalog::FileFormat;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::Scan;
@@ -27,9 +26,8 @@ pub(super) struct Piecemeal {
 impl Scan {
     /// So many partitions can hold their decoders in half of the budget.
     pub fn most_readers(&self, budget_bytes: usize) -> usize {
-        let is_parquet = |file: &&_| *self.snapshot.format_of(file) == FileFormat::Parquet;
-        let largest = self.snapshot.files.iter().filter(is_parquet).map(|file| file.bytes).max();
-        let each = (self.spec.columns.len() * DECODER_BYTES).min(largest.unwrap_or(0) as usize);
+        let chunks = self.spec.chunk_bytes.iter();
+        let each: usize = chunks.map(|&bytes| DECODER_BYTES.min(bytes as usize)).sum();
         (budget_bytes / 2 / each.max(1)).max(1)
     }
 }
@@ -43,8 +41,9 @@ pub(super) fn piece_bytes(
     let leaves = || file.sources.iter().flat_map(Source::leaves);
     let sizes = leaves().map(|column| row_group.column(column.leaf).compressed_size());
     let total = usize::try_from(sizes.fold(0, i64::saturating_add)).ok()?;
-    // A window may straddle two pieces.
-    (total > allowance).then(|| (allowance / leaves().count() / 2).max(MIN_PIECE_BYTES))
+    // A window may straddle two pieces. Round lengths recur, and so are found in the data cache.
+    (total > allowance)
+        .then(|| 1 << (allowance / leaves().count() / 2).max(MIN_PIECE_BYTES).ilog2())
 }
 
 /// Fetches, for those of `slots` that are read so, the pages that hold the rows of `window`.

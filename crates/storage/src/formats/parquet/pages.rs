@@ -48,6 +48,8 @@ pub(super) fn page_reader<R: ChunkReader>(
 pub(super) struct Pages {
     /// Each with its length.
     pieces: VecDeque<(SerializedPageReader<Bytes>, usize)>,
+    /// Asked twice, a reader does not show an empty page at its end again.
+    peeked: Option<PageMetadata>,
     /// The readers are then told that nothing is compressed.
     is_snappy: bool,
 }
@@ -56,7 +58,7 @@ impl Pages {
     /// `bytes` were read from the start of `chunk`.
     pub fn new(chunk: &ColumnChunkMetaData, bytes: Bytes) -> Result<Self, Problem> {
         let is_snappy = chunk.compression_codec() == CompressionCodec::SNAPPY;
-        let mut pages = Self { pieces: VecDeque::new(), is_snappy };
+        let mut pages = Self { pieces: VecDeque::new(), peeked: None, is_snappy };
         pages.append(chunk, bytes).map(|()| pages)
     }
 
@@ -76,26 +78,30 @@ impl Pages {
     }
 
     pub fn peek(&mut self) -> Result<Option<PageMetadata>, Problem> {
-        while let Some((reader, _)) = self.pieces.front_mut() {
-            if let Some(header) = reader.peek_next_page()? {
-                return Ok(Some(header));
+        while self.peeked.is_none()
+            && let Some((reader, _)) = self.pieces.front_mut()
+        {
+            self.peeked = reader.peek_next_page()?;
+            if self.peeked.is_none() {
+                self.pieces.pop_front();
             }
-            self.pieces.pop_front();
         }
-        Ok(None)
+        Ok(self.peeked.clone())
     }
 
-    fn reader(&mut self) -> Result<&mut SerializedPageReader<Bytes>, Problem> {
+    /// The reader of the next page, which the caller must pass.
+    fn take_reader(&mut self) -> Result<&mut SerializedPageReader<Bytes>, Problem> {
         self.peek()?;
+        self.peeked = None;
         Ok(&mut self.pieces.front_mut().ok_or(MISCOUNTED)?.0)
     }
 
     pub fn skip(&mut self) -> Result<(), Problem> {
-        Ok(self.reader()?.skip_next_page()?)
+        Ok(self.take_reader()?.skip_next_page()?)
     }
 
     pub fn read(&mut self) -> Result<Page, Problem> {
-        let mut page = self.reader()?.get_next_page()?.ok_or(MISCOUNTED)?;
+        let mut page = self.take_reader()?.get_next_page()?.ok_or(MISCOUNTED)?;
         // The levels of a page of version 2 are never compressed.
         let (bytes, level_bytes) = match &mut page {
             _ if !self.is_snappy => return Ok(page),

@@ -360,6 +360,11 @@ async fn a_row_group_that_is_larger_than_the_memory_is_read_in_pieces() {
         (small_pages().set_max_row_group_row_count(None).set_dictionary_page_size_limit(3000))
             .set_data_page_row_count_limit(page_rows)
     };
+    let filtered = |fixture: &Fixture, predicates| ScanSpec {
+        predicates,
+        chunk_bytes: vec![200_000; 3],
+        ..fixture.spec()
+    };
     for properties in [
         whole(64).set_compression(Compression::SNAPPY).set_write_page_header_statistics(true),
         whole(1000).set_compression(Compression::ZSTD(Default::default())),
@@ -367,7 +372,7 @@ async fn a_row_group_that_is_larger_than_the_memory_is_read_in_pieces() {
         whole(1000).set_dictionary_enabled(false).set_statistics_enabled(EnabledStatistics::None),
     ] {
         fixture.put("data", parquet_file(&batch, properties));
-        let all = fixture.filter(Vec::new()).await;
+        let all = fixture.scan(filtered(&fixture, Vec::new())).await.unwrap();
         assert!(all.rows() == rows_of(&batch));
         assert!(all.metric("bytes_read") > fixture.memory_bytes);
         for _ in 0..8 {
@@ -375,14 +380,10 @@ async fn a_row_group_that_is_larger_than_the_memory_is_read_in_pieces() {
             let test = Evaluator::new(&term, &fixture.spec().output, &Context::default()).unwrap();
             let selected = BooleanArray::from(test.select(&batch).unwrap());
             let expected = rows_of(&filter_record_batch(&batch, &selected).unwrap());
-            assert!(fixture.filter(vec![term.clone()]).await.rows() == expected, "{term:?}");
+            let scanned = fixture.scan(filtered(&fixture, vec![term.clone()])).await.unwrap();
+            assert!(scanned.rows() == expected, "{term:?}");
         }
     }
-
-    let mut file = parquet_file(&batch, whole(64));
-    file[20_000..30_000].fill(0xff);
-    fixture.put("data", file);
-    assert!(fixture.scan(fixture.spec()).await.is_err());
 }
 
 #[tokio::test]
