@@ -49,9 +49,10 @@ impl<'a> Reader<'a> {
         let started_a_step = std::mem::replace(&mut self.before_previous, previous) == ";";
         let is_over = match self.kind {
             // SQL*Plus's line of one slash, which also ends a block that lacks an END.
-            _ if token.is("/") && previous == ";" => {
-                text[token.end()..].lines().next().is_none_or(|rest| rest.trim().is_empty())
-            }
+            _ if token.is("/") && previous == ";" => text[token.end()..]
+                .split(['\n', '\r'])
+                .next()
+                .is_none_or(|rest| rest.trim().is_empty()),
             Kind::Procedural(Some(1)) if previous.eq_ignore_ascii_case("BEGIN") => token.is(";"),
             Kind::Procedural(open) => token.is(";") && open == Some(0),
             _ => token.is(";"),

@@ -136,7 +136,7 @@ fn a_block_keeps_its_semicolons() {
         "select case when a then 1 end as begin",
         "begin",
     ];
-    for separator in [";", ";\n/\n"] {
+    for separator in [";", ";\n/\n", ";\r\n/\r\n", ";\r/\r"] {
         assert_eq!(split_statements(&blocks.join(separator)), blocks);
     }
     for block in blocks {
