@@ -13,6 +13,7 @@ mod filter;
 mod fixtures;
 mod groups;
 mod join;
+mod key_codes;
 mod key_summary;
 mod key_words;
 mod known_order;

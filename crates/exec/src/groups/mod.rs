@@ -16,6 +16,7 @@ use arrow::datatypes::DataType;
 use self::direct::{Direct, SmallKey};
 use self::hashed::Hashed;
 use self::stored::StoredKey;
+use crate::key_codes::KeyCodes;
 use crate::key_words::{KeyColumn, is_integer_like, words};
 
 /// An array this small is always worth clearing.
@@ -88,7 +89,14 @@ impl Groups {
             return;
         }
         if let Index::Hashed(hashed) = &mut self.index {
-            return hashed.find_or_add(keys, &mut self.keys, &mut self.count, numbers);
+            let has_few = KeyCodes::can_number(self.count, rows);
+            let Some(codes) = has_few.then(|| KeyCodes::of(keys, rows)).flatten() else {
+                return hashed.find_or_add(keys, &mut self.keys, &mut self.count, numbers);
+            };
+            let mut found = vec![0; codes.count()];
+            hashed.find_or_add(&codes.keys, &mut self.keys, &mut self.count, &mut found);
+            numbers.clear();
+            return numbers.extend(codes.spread(&found));
         }
         if let Some(new_rows) = self.follow_ascent(keys, numbers) {
             return self.store(keys, &new_rows);

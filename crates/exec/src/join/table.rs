@@ -16,6 +16,7 @@ use arrow::buffer::NullBuffer;
 use datafusion_common::Result;
 
 use super::keys::{BuildKey, Packing};
+use crate::key_codes::KeyCodes;
 use crate::key_words::{KeyColumn, hash_codes, mix};
 
 /// A build row's number plus one, or [`END`].
@@ -181,7 +182,13 @@ impl Table {
                 let heads = heads.as_slice();
                 packing.map_codes(keys, rows, |code| heads[code as usize].load(Relaxed))
             }
-            Index::Hashed(hashed) => hashed.lookup(keys, &self.codes(keys, rows)),
+            Index::Hashed(hashed) => {
+                let lookup = |keys: &[ArrayRef], rows| hashed.lookup(keys, &self.codes(keys, rows));
+                match KeyCodes::of(keys, rows) {
+                    Some(codes) => codes.spread(&lookup(&codes.keys, codes.count())).collect(),
+                    None => lookup(keys, rows),
+                }
+            }
         }
     }
 

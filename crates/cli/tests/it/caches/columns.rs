@@ -66,6 +66,28 @@ fn every_type_and_filter_reads_the_same_from_either_tier_and_by_an_index() {
 }
 
 #[test]
+fn joins_and_groups_of_coded_strings_are_those_of_their_values() {
+    let warehouse = with_mixed_table(Warehouse::new(), "PARQUET");
+    warehouse.rows("ALTER TABLE t SET CACHED IN 'memory'");
+    warehouse.rows("CREATE TABLE few AS SELECT id, city, flag FROM t WHERE id < 9 OR id = 13");
+    for sql in [
+        "SELECT city, count(*), max(note) FROM t GROUP BY 1",
+        "SELECT flag, city, nothing_, count(*), max(note) FROM t GROUP BY 1, 2, 3",
+        "SELECT few.city, sum(t.id), max(note) FROM t JOIN few USING (city) GROUP BY 1",
+        "SELECT few.id, sum(t.id) FROM t LEFT JOIN few ON t.city <=> few.city AND t.flag = few.flag GROUP BY 1",
+        "SELECT sum(id) FROM t WHERE city NOT IN (SELECT city FROM few WHERE id < 5)",
+    ] {
+        // Batches of seven rows are too short to be coded.
+        let [by_value, by_code] = [7, 0].map(|rows| {
+            warehouse.rows(&format!("SET BATCH_SIZE={rows}"));
+            outcome(&warehouse, sql).0.unwrap()
+        });
+        assert!(!by_value.is_empty(), "{sql}");
+        assert_eq!(by_value, by_code, "{sql}");
+    }
+}
+
+#[test]
 fn text_is_cached_too_and_on_each_executor() {
     let warehouse = with_mixed_table(Warehouse::on_cluster(), "TEXTFILE");
     warehouse.rows("ALTER TABLE t SET CACHED IN 'memory'");
