@@ -26,14 +26,21 @@ NAME_SERVICE = "lake"
 BUCKET, ACCESS_KEY, SECRET_KEY = "lake", "testkey", "testsecret"
 HADOOP = "org.apache.hadoop"
 
+_given_ports: set[int] = set()
+
 
 def services() -> Path:
     return Path(os.environ["NYALA_SERVICES"])
 
 
 def free_address() -> str:
-    with socket.create_server((HOST, 0)) as free:
-        return f"{HOST}:{free.getsockname()[1]}"
+    """Never one twice, as the system may give a port again before its server has started."""
+    while True:
+        with socket.create_server((HOST, 0)) as free:
+            port = free.getsockname()[1]
+        if port not in _given_ports:
+            _given_ports.add(port)
+            return f"{HOST}:{port}"
 
 
 def listens(address: str) -> bool:
