@@ -287,8 +287,12 @@ fn write_operator(f: &mut fmt::Formatter<'_>, operator: &OperatorSummary) -> fmt
     writeln!(f, "     - PeakMemoryUsage: {}", format_bytes(operator.peak_memory_bytes()))?;
     if let compiled @ 1.. = operator.amount("compiled_rows") {
         let share = compiled as f64 / operator.amount("rows_read") as f64 * 100.0;
-        let time = format_duration(Duration::from_nanos(operator.amount("compile_time")));
-        writeln!(f, "     - Codegen: {share:.0}% of the rows, compiled in {time}")?;
+        // A timer that never ran still counts a nanosecond for each stream.
+        let when = match Duration::from_nanos(operator.amount("compile_time")) {
+            time if time.as_micros() < 10 => "earlier".to_owned(),
+            time => format!("in {}", format_duration(time)),
+        };
+        writeln!(f, "     - Codegen: {share:.0}% of the rows, compiled {when}")?;
     }
     write_skew(f, operator)?;
     operator.metrics.iter().try_for_each(|(name, value)| writeln!(f, "     - {name}: {value}"))

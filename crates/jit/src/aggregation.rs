@@ -1,35 +1,28 @@
-//! Reduces the rows of one range to the states of an aggregation.
-//!
-//! Rows are grouped by the codes of the columns that the keys read, which index an array. The keys
-//! themselves are computed afterwards, for the groups that have rows, so two may come out the same.
+//! The aggregations that a loop can compute: the totals that each call keeps, and the states that they become.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
-use datafusion_common::Result;
 use datafusion_expr::EmitTo;
-use nyala_expr::{Column, Expr};
-use nyala_functions::{Context, Number, Signature, grouped_accumulator};
+use nyala_expr::Expr;
+use nyala_functions::{Number, Signature, grouped_accumulator};
 
-use crate::compiler::Compiled;
-use crate::program::{Argument, Fold, Operation, Program, Ref};
-use crate::translate::{Evaluators, Translator};
-use crate::{Coded, Compiler, Timing};
+use crate::program::{Fold, Program, Ref};
+use crate::translate::Translator;
 
 /// Larger ones take long to compile, and gain little for want of registers.
 const MAX_NODES: usize = 400;
 
 #[derive(Clone, Debug)]
 pub struct Aggregation {
-    keys: Vec<Expr>,
-    calls: Vec<Call>,
+    pub(crate) keys: Vec<Expr>,
+    pub(crate) calls: Vec<Call>,
 }
 
 #[derive(Clone, Debug)]
-struct Call {
+pub(crate) struct Call {
     kind: Kind,
     argument: Option<Expr>,
     /// The first has the total, and the second, if there is one, the count.
@@ -74,149 +67,40 @@ impl Aggregation {
     }
 }
 
-/// Starts the foldings of one thread.
-pub struct Folder {
-    aggregation: Arc<Aggregation>,
-    evaluators: Evaluators,
-    timing: Timing,
-}
-
-/// One range's groups so far.
-pub struct Folding {
-    program: Program,
-    arguments: Vec<Argument>,
-    kernel: Compiled,
-    /// The first is the fastest digit of a group's number. Each with its number of digits.
-    key_columns: Vec<(Column, Coded, usize)>,
-    /// The place of the total that counts a group's rows.
-    row_count: usize,
-    /// For each call.
-    totals: Vec<Totals>,
-    group_count: usize,
-    /// Empty until there is a row.
-    groups: Vec<i64>,
-}
-
-#[derive(Clone, Copy)]
-struct Totals {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Totals {
     /// The places of a call's total, and of its count of values.
     places: [usize; 2],
     /// If the total is of a column's codes, the base and unit that make it one of its values.
     frame: Option<(i64, u64)>,
 }
 
-impl Folder {
-    pub fn new(aggregation: Arc<Aggregation>, context: &Context, timing: Timing) -> Self {
-        Self { aggregation, evaluators: Evaluators::new(context), timing }
-    }
-
-    /// For those of so many `rows` that meet the `conditions`. `None` if no loop suits these columns.
-    pub fn start(
-        &mut self,
-        compiler: &Compiler,
-        (columns, rows): (&[(Column, &Coded)], usize),
-        conditions: &[Expr],
-    ) -> Option<Folding> {
-        let mut out = Translator::new(columns, rows, &mut self.evaluators);
-        let (mut key_columns, mut group_count) = (Vec::new(), 1_usize);
-        let read: Vec<_> = self.aggregation.keys.iter().flat_map(Expr::columns).collect();
-        for (column, coded) in columns.iter().filter(|(column, _)| read.contains(&column.id)) {
-            let (digit, digits) = out.digit(column.id)?;
-            if digits > 1 {
-                let part = out.with_parameter(Operation::Multiply, digit, group_count as i64);
-                let sum = out.program.group.map(|sum| out.binary(Operation::Add, sum, part));
-                out.program.group = sum.or(Some(part));
-            }
-            group_count = Some(group_count * digits).filter(|count| *count <= out.max_entries())?;
-            key_columns.push((column.clone(), Coded::clone(coded), digits));
-        }
-        let mut passes = None;
-        for condition in conditions {
-            let term = out.term(condition)?;
-            let holds = out.is(&term, true);
-            passes = out.both(passes, Some(holds));
-        }
-        let row_count = out.count(passes);
-        let totals = self.aggregation.calls.iter().map(|call| call.totals(&mut out, passes, rows));
-        let totals = totals.collect::<Option<_>>()?;
-        let Translator { program, arguments, .. } = out;
-        let kernel = compiler.kernel(&program, &self.timing)?;
-        let groups = Vec::new();
-        Some(Folding {
-            program,
-            arguments,
-            kernel,
-            key_columns,
-            row_count,
-            totals,
-            group_count,
-            groups,
-        })
-    }
-
-    /// The keys and states of the groups that have rows, and the number of those rows.
-    pub fn finish(&mut self, folding: Folding) -> Result<Option<(Vec<ArrayRef>, usize)>> {
-        let words = folding.program.words_per_group();
-        let at = folding.program.offset_of(folding.row_count);
-        let all = folding.groups.chunks(words).take(folding.group_count).enumerate();
-        let (numbers, groups): (Vec<_>, Vec<_>) = all.filter(|(_, group)| group[at] > 0).unzip();
-        if groups.is_empty() {
-            return Ok(None);
-        }
-        let (mut values, mut weight) = (Vec::new(), 1);
-        for (column, coded, digits) in &folding.key_columns {
-            let code = |number: &usize| coded.bounds.clone().nth(number / weight % digits);
-            values
-                .push((column.clone(), coded.values_of(&Vec::from_iter(numbers.iter().map(code)))));
-            weight *= digits;
-        }
-        let mut arrays = Vec::new();
-        for key in &self.aggregation.keys {
-            arrays.push(self.evaluators.evaluate(key, &values, groups.len())?);
-        }
-        for (call, totals) in self.aggregation.calls.iter().zip(&folding.totals) {
-            arrays.extend(call.states(&folding.program, *totals, &groups));
-        }
-        Ok(Some((arrays, groups.iter().map(|group| group[at] as usize).sum())))
-    }
+/// The rows whose totals lie in the same words.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    OneRange {
+        rows: usize,
+    },
+    /// A code may mean another value in each, so the totals are of values.
+    ManyRanges,
 }
 
-impl Folding {
-    /// What one call of [`Self::add`] should take, so that it ends soon.
-    pub const MAX_ROWS: usize = 1 << 16;
-
-    /// Whether its loop has been compiled.
-    pub fn is_ready(&self) -> bool {
-        self.kernel.get().is_some_and(Option::is_some)
-    }
-
-    pub fn size_bytes(&self) -> usize {
-        let tables = self.arguments.iter().map(|argument| match argument {
-            Argument::Table(entries) => entries.len(),
-            _ => 0,
-        });
-        let groups = self.group_count.next_power_of_two() * self.program.words_per_group();
-        (groups + tables.sum::<usize>()) * size_of::<i64>()
-    }
-
-    /// Takes some rows, or those `selected` among them. It must be ready.
-    pub fn add(&mut self, rows: Range<usize>, selected: Option<&[u32]>) {
-        let kernel = self.kernel.get().and_then(Option::as_ref).expect("the loop is compiled");
-        if self.groups.is_empty() {
-            let start = |(fold, _): &(Fold, Ref)| vec![fold.identity(); fold.words()];
-            let group = Vec::from_iter(self.program.totals.iter().flat_map(start));
-            self.groups = group.repeat(self.group_count.next_power_of_two());
+impl Reach {
+    pub fn max_rows(self) -> usize {
+        match self {
+            Self::OneRange { rows } => rows,
+            // The sums of values of up to 35 bits then fit a word.
+            Self::ManyRanges => 1 << 28,
         }
-        kernel.run(&self.arguments, (rows, selected), &mut self.groups);
     }
 }
 
 impl Call {
-    fn totals<'a>(
+    pub fn totals<'a>(
         &'a self,
         out: &mut Translator<'a>,
         passes: Option<Ref>,
-        rows: usize,
+        reach: Reach,
     ) -> Option<Totals> {
         let counted = |count| Some(Totals { places: [count; 2], frame: None });
         let Some(argument) = &self.argument else { return counted(out.count(passes)) };
@@ -226,7 +110,8 @@ impl Call {
             let counts = out.both(passes, is_valid);
             return counted(out.count(counts));
         }
-        let (term, frame) = match argument.as_column().and_then(|id| out.narrow_codes(id)) {
+        let column = argument.as_column().filter(|_| reach != Reach::ManyRanges);
+        let (term, frame) = match column.and_then(|id| out.narrow_codes(id)) {
             Some((codes, frame)) => (codes, Some(frame)),
             None => (out.term(argument)?, None),
         };
@@ -240,7 +125,7 @@ impl Call {
             (Kind::Greatest, Some(_)) => Fold::Greatest,
             (Kind::Sum, None) => Fold::FloatSum,
             (Kind::Sum, Some(bounds)) => {
-                let most = bounds.start().abs().max(bounds.end().abs()) * rows as i128;
+                let most = bounds.start().abs().max(bounds.end().abs()) * reach.max_rows() as i128;
                 let wraps = self.state_types[0] == DataType::Int64;
                 if wraps || most <= i64::MAX.into() { Fold::Sum } else { Fold::WideSum }
             }
@@ -248,7 +133,7 @@ impl Call {
         Some(Totals { places: [out.total(fold, term.value, counts), count], frame })
     }
 
-    fn states(
+    pub fn states(
         &self,
         program: &Program,
         Totals { places: [total, count], frame }: Totals,

@@ -5,13 +5,16 @@
 //! nothing overflows. So a loop has no check, and every error is left to the vectorized path.
 
 mod aggregation;
+mod axes;
 mod coded;
 mod compiler;
 mod emit;
+mod folding;
 mod kernel;
 mod program;
 mod translate;
 
-pub use aggregation::{Aggregation, Folder, Folding};
+pub use aggregation::Aggregation;
 pub use coded::{Coded, Codes, Meaning};
 pub use compiler::{Compiler, Timing};
+pub use folding::{Folder, Folding, Groups};

@@ -2,25 +2,31 @@
 //!
 //! The states pass beside the operators between the two, which know only the scan's columns.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::Poll;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
 use datafusion_common::Result;
 use datafusion_execution::TaskContext;
 use datafusion_physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion_physical_plan::{ExecutionPlan, PlanProperties, SendableRecordBatchStream};
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::table::unnamed;
 use crate::operator::{display_by_name, exactly, operator_basics};
 
+/// Without keys, each entry is one row, bound for an exchange. Sent singly they would fill it, and stop the scan.
+const MIN_STATES_PER_BATCH: usize = 1024;
+
 /// Of one stream. Each entry has the keys of some groups, and then their states.
 #[derive(Debug, Default)]
-pub struct Handover(Mutex<Vec<Vec<ArrayRef>>>);
+pub struct Handover(Mutex<VecDeque<Vec<ArrayRef>>>);
 
 impl Handover {
     /// `None` unless a [`HandoverExec`] stands above the caller.
@@ -28,9 +34,23 @@ impl Handover {
         task.session_config().get_extension()
     }
 
-    /// They are taken when the caller's stream next gives a batch or pauses.
+    /// Nothing takes them before the caller's stream next gives a batch, pauses or ends.
     pub fn give(&self, states: Vec<ArrayRef>) {
-        self.0.lock().push(states);
+        self.0.lock().push_back(states);
+    }
+
+    fn take_groups(&self) -> Option<Result<RecordBatch>> {
+        let columns = self.0.lock().pop_front()?;
+        let schema = unnamed(columns.iter().map(|column| column.data_type().clone()));
+        Some(RecordBatch::try_new(schema, columns).map_err(Into::into))
+    }
+
+    /// All in one batch, if there are at `least` so many.
+    fn take_states(&self, schema: &SchemaRef, least: usize) -> Option<Result<RecordBatch>> {
+        let mut entries = Some(self.0.lock()).filter(|entries| entries.len() >= least)?;
+        let batches = entries.drain(..).map(|it| RecordBatch::try_new(Arc::clone(schema), it));
+        let batch = batches.try_collect().and_then(|all: Vec<_>| concat_batches(schema, &all));
+        Some(batch.map_err(Into::into))
     }
 }
 
@@ -89,18 +109,16 @@ impl ExecutionPlan for HandoverExec {
         );
         let mut input = self.input.execute(partition, Arc::new(below))?.fuse();
         let of_states = self.input_gives_states.then(|| self.schema());
-        let take = move || {
-            let columns = handover.0.lock().pop()?;
-            let types = columns.iter().map(|column| column.data_type().clone());
-            let schema = of_states.clone().unwrap_or_else(|| unnamed(types));
-            Some(RecordBatch::try_new(schema, columns).map_err(Into::into))
+        let take = move |least| match &of_states {
+            Some(schema) => handover.take_states(schema, least),
+            None => handover.take_groups(),
         };
         let batches = stream::poll_fn(move |cx| {
-            if let Some(states) = take() {
+            if let Some(states) = take(MIN_STATES_PER_BATCH) {
                 return Poll::Ready(Some(states));
             }
             match input.poll_next_unpin(cx) {
-                Poll::Ready(None) => Poll::Ready(take()),
+                Poll::Ready(None) => Poll::Ready(take(1)),
                 other => other,
             }
         });
@@ -109,3 +127,26 @@ impl ExecutionPlan for HandoverExec {
 }
 
 display_by_name!(HandoverExec);
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{AsArray, Int64Array};
+    use arrow::datatypes::{DataType, Int64Type};
+
+    use super::*;
+
+    #[test]
+    fn states_wait_for_others_and_are_taken_once() {
+        let (handover, schema) = (Handover::default(), unnamed([DataType::Int64].into_iter()));
+        let take = |least| {
+            let batch = handover.take_states(&schema, least)?.unwrap();
+            Some(batch.column(0).as_primitive::<Int64Type>().values().to_vec())
+        };
+        let taken = Vec::from_iter((0..4).map(|state| {
+            handover.give(vec![Arc::new(Int64Array::from(vec![state]))]);
+            take(3)
+        }));
+        assert_eq!(taken, [None, None, Some(vec![0, 1, 2]), None]);
+        assert_eq!([take(1), take(1)], [Some(vec![3]), None]);
+    }
+}

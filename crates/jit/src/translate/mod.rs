@@ -16,10 +16,15 @@ use nyala_types::{Type, Value};
 use crate::program::{Argument, Fold, Operation, Program, Ref, Step};
 use crate::{Coded, Meaning};
 
-/// A table is computed for each range, so it must be small beside the range's rows.
-const MIN_ROWS_PER_ENTRY: usize = 8;
+/// A table of results, or an array of groups, takes time for each entry, which the rows must win back.
+pub(crate) const MIN_ROWS_PER_ENTRY: usize = 8;
 const MIN_ENTRIES: usize = 64;
 const MAX_ENTRIES: usize = 1 << 16;
+
+/// The most entries of a table, or groups, that serve one range.
+pub(crate) fn max_entries(rows: usize) -> usize {
+    (rows / MIN_ROWS_PER_ENTRY).clamp(MIN_ENTRIES, MAX_ENTRIES)
+}
 
 /// An expression's value in a row.
 #[derive(Clone)]
@@ -84,11 +89,6 @@ impl<'a> Translator<'a> {
         Self { program, arguments, columns, rows, evaluators, terms, codes }
     }
 
-    /// The most entries of a table, or groups.
-    pub fn max_entries(&self) -> usize {
-        (self.rows / MIN_ROWS_PER_ENTRY).clamp(MIN_ENTRIES, MAX_ENTRIES)
-    }
-
     pub fn step(&mut self, step: Step) -> Ref {
         place_of(&mut self.program.steps, step)
     }
@@ -133,17 +133,17 @@ impl<'a> Translator<'a> {
         self.total(Fold::Sum, each, None)
     }
 
-    /// The row's place among the column's codes, with NULL after them, and the number of such places.
-    pub fn digit(&mut self, id: ColumnId) -> Option<(Ref, usize)> {
-        let coded = self.column(id)?.1;
-        let span = coded.span(self.max_entries())?;
+    /// The row's place among `span` places, of which the column's least code has the `first`. NULL comes after them.
+    pub fn digit_among(&mut self, id: ColumnId, first: usize, span: usize) -> Option<Ref> {
+        let least = *self.column(id)?.1.bounds.start() as i64;
         let (code, is_valid) = self.code(id)?;
-        let digit = self.with_parameter(Operation::Subtract, code, *coded.bounds.start() as i64);
-        let Some(is_valid) = is_valid else { return Some((digit, span)) };
+        let digit =
+            self.with_parameter(Operation::Subtract, code, least.wrapping_sub(first as i64));
+        let Some(is_valid) = is_valid else { return Some(digit) };
         // A NULL has the least code.
         let is_null = self.not(is_valid);
-        let shift = self.with_parameter(Operation::Multiply, is_null, span as i64);
-        Some((self.binary(Operation::Add, digit, shift), span + 1))
+        let shift = self.with_parameter(Operation::Multiply, is_null, (span - first) as i64);
+        Some(self.binary(Operation::Add, digit, shift))
     }
 
     /// Whether the row has a value in a column of any type, as a [`Term`] has it.
@@ -197,7 +197,7 @@ impl<'a> Translator<'a> {
         self.arguments.len() - 1
     }
 
-    fn column(&self, id: ColumnId) -> Option<&'a (Column, &'a Coded)> {
+    pub fn column(&self, id: ColumnId) -> Option<&'a (Column, &'a Coded)> {
         self.columns.iter().find(|(column, _)| column.id == id)
     }
 
@@ -278,7 +278,10 @@ impl<'a> Translator<'a> {
         if !(is_exact(&expr.ty) || expr.ty.is_floating_point()) || expr.can_fail() {
             return None;
         }
-        let ((column, coded), (index, entries)) = (self.column(id)?, self.digit(id)?);
+        let (column, coded) = self.column(id)?;
+        let span = coded.span(max_entries(self.rows))?;
+        let (index, entries) =
+            (self.digit_among(id, 0, span)?, span + usize::from(coded.nulls.is_some()));
         let inputs = [(column.clone(), coded.all_values(coded.nulls.is_some()))];
         let results = self.evaluators.evaluate(expr, &inputs, entries).ok()?;
         let mut words = words_of(&results)?;

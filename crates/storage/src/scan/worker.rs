@@ -144,7 +144,9 @@ impl Worker {
             if self.is_finished {
                 return Ok(None);
             }
-            if self.last_yield.elapsed() > TIME_SLICE {
+            if self.last_yield.elapsed() > TIME_SLICE
+                || self.reducer.as_ref().is_some_and(Reducer::should_pause)
+            {
                 tokio::task::yield_now().await;
                 self.last_yield = Instant::now();
             }
@@ -154,8 +156,13 @@ impl Worker {
         }
     }
 
-    /// Does a short piece of work: one window, or the taking or opening of one range or file.
+    /// Does a short piece of work: one window, one batch of states, or the taking or opening of one range or file.
     async fn step(&mut self) -> Result<()> {
+        if let Some(reducer) = &mut self.reducer
+            && reducer.hand_over(&self.reading)?
+        {
+            return Ok(());
+        }
         if self.reading.scan.rows_wanted.load(Relaxed) == 0 {
             return self.finish();
         } else if let Some(reader) = self.reader.take() {
@@ -189,8 +196,10 @@ impl Worker {
             && self.reading.scan.queue.untaken(file) >= self.partitions
     }
 
+    /// If there are groups to hand over first, a later step comes here again.
     fn finish(&mut self) -> Result<()> {
-        (self.reader, self.is_finished) = (None, true);
+        self.reader = None;
+        self.is_finished = !self.reducer.as_mut().is_some_and(Reducer::close_groups);
         self.output.flush()
     }
 
@@ -342,11 +351,9 @@ impl Worker {
         };
         let window = reader.advance(&self.reading, max_rows).await?;
         if window.is_empty() {
+            self.reducer.iter_mut().for_each(Reducer::leave_range);
             query.progress.add_done(1);
-            return self
-                .reducer
-                .as_mut()
-                .map_or(Ok(()), |reducer| reducer.leave_range(&self.reading));
+            return Ok(());
         }
         metrics.rows_read.add(window.len());
         if let Some(reducer) = self.reducer.as_mut().filter(|_| is_reduced) {
@@ -358,6 +365,7 @@ impl Worker {
         reader.report(&self.reading).await?;
         if let Some(mut batch) = sifted {
             self.has_found_rows = true;
+            self.reducer.iter_mut().for_each(|reducer| reducer.note_rows(batch.num_rows()));
             if scan.spec.limit.is_some() {
                 let take = |wanted: usize| Some(wanted.saturating_sub(batch.num_rows()));
                 let wanted = rows_wanted.fetch_update(Relaxed, Relaxed, take).unwrap_or(0);

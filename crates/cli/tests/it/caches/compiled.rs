@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::{outcome, total, with_mixed_table};
-use crate::cluster::run_to_end;
+use crate::cluster::{run_to_end, steps};
 use crate::lifecycle::wait_until;
 use crate::warehouse::Warehouse;
 
@@ -152,7 +152,22 @@ impl Generator {
 }
 
 fn with_compiled_loops(warehouse: Warehouse) -> Warehouse {
-    let warehouse = with_mixed_table(warehouse, "PARQUET");
+    compiling(with_mixed_table(warehouse, "PARQUET"))
+}
+
+/// Makes `t` 60 small files, which one thread reads. Every fifth has narrower bounds, and fewer NULLs.
+fn with_small_ranges() -> Warehouse {
+    let warehouse = with_mixed_table(Warehouse::new(), "PARQUET");
+    warehouse.rows("ALTER TABLE t RENAME TO whole");
+    warehouse.rows(
+        "CREATE TABLE t PARTITIONED BY (slice) STORED AS PARQUET AS SELECT *, id DIV 450 AS slice FROM whole \
+         WHERE id DIV 450 % 5 != 0 OR (tiny > -2 AND step BETWEEN 3000 AND 38000 AND (id < 20000 OR price > 0))",
+    );
+    warehouse.rows("SET MT_DOP=1");
+    compiling(warehouse)
+}
+
+fn compiling(warehouse: Warehouse) -> Warehouse {
     warehouse.rows("ALTER TABLE t SET CACHED IN 'memory'");
     warehouse.rows("SET DISABLE_CODEGEN_ROWS_THRESHOLD=0");
     warehouse.rows("SET ASYNC_CODEGEN=false");
@@ -190,6 +205,56 @@ fn compiled_and_vectorized_results_are_equal() {
 }
 
 #[test]
+fn groups_that_serve_many_ranges_give_equal_results() {
+    let count = std::env::var("NYALA_RANDOM_QUERIES").map_or(100, |count| count.parse().unwrap());
+    assert!(compare(&with_small_ranges(), count).0 > count / 3);
+}
+
+#[test]
+fn more_groups_than_a_range_has_rows_are_compiled_once_enough_rows_have_come() {
+    let warehouse = with_small_ranges();
+    let compiled_rows = |keys: &str, filter: &str| {
+        let sql =
+            format!("SELECT {keys}, count(*), sum(wide), min(day) FROM t {filter} GROUP BY {keys}");
+        let (rows, query) = outcome(&warehouse, &sql);
+        assert_eq!(
+            rows,
+            outcome(&warehouse, &sql.replace("FROM t", "FROM (SELECT * FROM t LIMIT 99999) x")).0
+        );
+        total(&query.unwrap(), "compiled_rows")
+    };
+    assert!((10_000..20_000).contains(&compiled_rows("step, city", "")));
+    // Too few rows pass to pay for the groups, and keys that ascend never meet again.
+    assert_eq!(compiled_rows("step, city", "WHERE full_ = 1"), 0);
+    assert_eq!(compiled_rows("id", ""), 0);
+}
+
+#[test]
+fn states_are_handed_over_in_batches_and_once_each() {
+    let warehouse = with_mixed_table(Warehouse::new(), "PARQUET");
+    warehouse.rows("ALTER TABLE t RENAME TO whole");
+    warehouse.rows(
+        "CREATE TABLE t PARTITIONED BY (slice) STORED AS PARQUET AS SELECT id, slice FROM whole, \
+         (SELECT id AS slice FROM whole WHERE id < 12) slices WHERE id % 100 != 50",
+    );
+    let warehouse = compiling(warehouse);
+    warehouse.rows("SET MT_DOP=1");
+    let (query, rows) = run_to_end(
+        &warehouse,
+        "SELECT count(*), min(n), max(n), max(abs(total - 12 * id - 66)) \
+         FROM (SELECT id, count(*) n, sum(id + slice) total FROM t GROUP BY id) x",
+    );
+    assert_eq!(rows, ["26730 12 12 0"]);
+    assert_eq!(total(&query, "compiled_rows"), 3 * 26_730);
+
+    // Each stream sends a batch for its ranges, and one for the rows that no loop took.
+    warehouse.rows("SET MT_DOP=2");
+    let query = run_to_end(&warehouse, "SELECT sum(id + slice) FROM t").0;
+    let exchange = &steps(&query, "EXCHANGE", "")[0];
+    assert!(exchange.rows() == 14 && exchange.amount("output_batches") <= 4, "{}", query.profile());
+}
+
+#[test]
 fn executors_hand_over_states_too() {
     assert!(compare(&with_compiled_loops(Warehouse::on_cluster()), 30).0 > 8);
 }
@@ -204,6 +269,7 @@ fn the_options_say_when_a_loop_is_used_and_the_profile_says_what_it_did() {
     // A time that was never added to counts as a nanosecond.
     assert_eq!([&first, &second].map(|query| total(query, "compile_time") > 1000), [true, false]);
     assert!(first.profile().contains("- Codegen: 100% of the rows"), "{}", first.profile());
+    assert!(second.profile().contains("rows, compiled earlier"), "{}", second.profile());
 
     warehouse.rows("SET DISABLE_CODEGEN_ROWS_THRESHOLD=27001");
     assert_eq!(compiled_rows(SQL), 0);
