@@ -9,8 +9,8 @@ use crate::program::{Operation, Ref};
 use crate::translate::Translator;
 use crate::{Coded, Codes, Meaning};
 
-/// More would miss the CPU's caches as often as a hash table does.
-const MAX_GROUPS: usize = 1 << 21;
+/// Of all groups. More would miss the CPU's caches, and one long loop overlaps fewer misses than several short ones.
+pub(crate) const MAX_WORDS: usize = (3 << 20) / size_of::<i64>();
 /// Ranges whose keys need more than this many times their own places between them have too few in common.
 const MAX_WIDENING: usize = 2;
 
@@ -50,7 +50,7 @@ impl Axes {
 
     fn new(axes: Vec<Axis>) -> Option<Self> {
         let times =
-            |count: usize, axis: &Axis| Some(count * axis.digits()).filter(|it| *it <= MAX_GROUPS);
+            |count: usize, axis: &Axis| Some(count * axis.digits()).filter(|it| *it <= MAX_WORDS);
         Some(Self { group_count: axes.iter().try_fold(1, times)?, axes })
     }
 
@@ -93,7 +93,7 @@ impl Axes {
 
 impl Axis {
     fn new(column: &Column, values: Coded, has_null: bool) -> Option<Self> {
-        Some(Self { column: column.clone(), span: values.span(MAX_GROUPS)?, values, has_null })
+        Some(Self { column: column.clone(), span: values.span(MAX_WORDS)?, values, has_null })
     }
 
     fn digits(&self) -> usize {

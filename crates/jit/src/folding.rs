@@ -15,7 +15,7 @@ use nyala_expr::{Column, Expr};
 use nyala_functions::Context;
 
 use crate::aggregation::{Reach, Totals};
-use crate::axes::{Axes, Hull};
+use crate::axes::{Axes, Hull, MAX_WORDS};
 use crate::compiler::Compiled;
 use crate::program::{Argument, Fold, Operation, Program, Ref};
 use crate::translate::{Evaluators, MIN_ROWS_PER_ENTRY, Translator, max_entries};
@@ -129,8 +129,9 @@ impl Folder {
         let totals = self.aggregation.calls.iter().map(|call| call.totals(&mut out, passes, reach));
         let totals = totals.collect::<Option<_>>()?;
         let Translator { program, arguments, .. } = out;
+        let is_quick = axes.group_count * program.words_per_group() <= MAX_WORDS;
         let layout = Layout { axes, reach, program, row_count, totals };
-        (layout.size_bytes(&arguments) <= self.max_bytes).then_some((layout, arguments))
+        (is_quick && layout.size_bytes(&arguments) <= self.max_bytes).then_some((layout, arguments))
     }
 
     pub fn groups_for(&mut self, folding: &Folding) -> Groups {

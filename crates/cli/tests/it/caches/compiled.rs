@@ -247,6 +247,11 @@ fn states_are_handed_over_in_batches_and_once_each() {
     assert_eq!(rows, ["26730 12 12 0"]);
     assert_eq!(total(&query, "compiled_rows"), 3 * 26_730);
 
+    // With 15 totals, so many groups would take more than 3 MB.
+    let sums = Vec::from_iter((2..16).map(|n| format!("sum(id * slice + {n})"))).join(", ");
+    let query = run_to_end(&warehouse, &format!("SELECT {sums} FROM t GROUP BY id")).0;
+    assert_eq!(total(&query, "compiled_rows"), 0);
+
     // Each stream sends a batch for its ranges, and one for the rows that no loop took.
     warehouse.rows("SET MT_DOP=2");
     let query = run_to_end(&warehouse, "SELECT sum(id + slice) FROM t").0;
